@@ -1,0 +1,65 @@
+"""Settings for the tests, and for the worker processes that they spawn.
+
+DATABASE_URL                  the server; conftest.py starts the embedded one when it is not set
+DURABLEFLOWS_TEST_DATABASES   JSON, alias -> database name: how a spawned process finds the test databases
+DURABLEFLOWS_TEST_SETTINGS    JSON that becomes the DURABLEFLOWS setting
+"""
+
+import json
+import os
+import secrets
+
+import environ
+
+
+def _database(alias):
+    database = environ.Env.db_url_config(os.environ.get("DATABASE_URL") or "postgresql:///postgres")
+    # Several pytest processes may share one server.
+    database["TEST"] = {"NAME": f"test_flows_{secrets.token_hex(4)}_{alias}", "DEPENDENCIES": []}
+    if name := json.loads(os.environ.get("DURABLEFLOWS_TEST_DATABASES", "{}")).get(alias):
+        database["NAME"] = name
+    return database
+
+
+DATABASES = {alias: _database(alias) for alias in ("default", "shard")}
+DURABLEFLOWS = json.loads(os.environ.get("DURABLEFLOWS_TEST_SETTINGS", "{}"))
+
+SECRET_KEY = "only-for-tests"
+ALLOWED_HOSTS = ["localhost", "127.0.0.1"]
+ROOT_URLCONF = "tests.urls"
+STATIC_URL = "/static/"
+USE_TZ = True
+TIME_ZONE = "UTC"
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+
+INSTALLED_APPS = [
+    "django.contrib.admin",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.messages",
+    "django.contrib.sessions",
+    "django.contrib.staticfiles",
+    "rest_framework",
+    "durableflows",
+    "tests.app",
+]
+MIDDLEWARE = [
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+]
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "APP_DIRS": True,
+        "OPTIONS": {
+            "context_processors": [
+                "django.template.context_processors.request",
+                "django.contrib.auth.context_processors.auth",
+                "django.contrib.messages.context_processors.messages",
+            ],
+        },
+    },
+]
