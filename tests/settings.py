@@ -9,19 +9,19 @@ import json
 import os
 import secrets
 
-import environ
+from orders_demo.environment import database
 
 
-def _database(alias):
-    database = environ.Env.db_url_config(os.environ.get("DATABASE_URL") or "postgresql:///postgres")
+def _test_database(alias):
+    entry = database(os.environ.get("DATABASE_URL") or "postgresql:///postgres")
     # Several pytest processes may share one server.
-    database["TEST"] = {"NAME": f"test_flows_{secrets.token_hex(4)}_{alias}", "DEPENDENCIES": []}
+    entry["TEST"] = {"NAME": f"test_flows_{secrets.token_hex(4)}_{alias}", "DEPENDENCIES": []}
     if name := json.loads(os.environ.get("DURABLEFLOWS_TEST_DATABASES", "{}")).get(alias):
-        database["NAME"] = name
-    return database
+        entry["NAME"] = name
+    return entry
 
 
-DATABASES = {alias: _database(alias) for alias in ("default", "shard")}
+DATABASES = {alias: _test_database(alias) for alias in ("default", "shard")}
 DURABLEFLOWS = json.loads(os.environ.get("DURABLEFLOWS_TEST_SETTINGS", "{}"))
 
 SECRET_KEY = "only-for-tests"
