@@ -8,7 +8,7 @@ DJANGO ?= Django
 PY := $(VENV)/bin/python
 WITH_POSTGRES := $(PY) -m orders_demo.postgres
 
-.PHONY: help install demo serve test lint bench chaos clean
+.PHONY: help install demo serve test lint migrations bench chaos clean
 
 help:
 	@echo "make demo     place orders, kill a worker, and check the books"
@@ -44,11 +44,13 @@ serve: $(VENV)/installed
 test: install
 	$(WITH_POSTGRES) $(PY) -m pytest -n 3 $(ARGS)
 
-lint: install
+lint: migrations
 	$(PY) -m ruff check .
 	$(PY) -m ruff format --check .
 	$(PY) -m mypy
 	$(VENV)/bin/lint-imports
+
+migrations: install
 	$(WITH_POSTGRES) $(PY) -m django makemigrations --check --dry-run --settings tests.settings
 
 bench: install

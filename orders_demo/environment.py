@@ -42,6 +42,15 @@ def secret(name: str) -> str:
     return path.read_text().strip()
 
 
+def number(name: str, *, default: float, most: float) -> float:
+    # Not Env.float, which drops what it cannot read and so takes "10%" for 10.
+    text = os.environ.get(name, "").strip() or default
+    with suppress(ValueError):
+        if 0 <= float(text) <= most:
+            return float(text)
+    raise ImproperlyConfigured(f"{name} must be a number from 0 to {most}, such as {default}; got {text!r}.")
+
+
 def database(url: str) -> dict[str, Any]:
     """An entry of DATABASES."""
     if not url.strip().startswith(("postgres://", "postgresql://")):
