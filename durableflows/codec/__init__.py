@@ -1,9 +1,10 @@
 """Values, calls and errors as text: tagged JSON for storage, and plain JSON for the outside."""
 
+from durableflows.codec.calls import convert_call
 from durableflows.codec.checking import check_instance
 from durableflows.codec.classes import register_type
 from durableflows.codec.comparing import canonical, digest
-from durableflows.codec.converting import convert, convert_call
+from durableflows.codec.converting import convert
 from durableflows.codec.decoding import decode, decode_call
 from durableflows.codec.encoding import encode, encode_call
 from durableflows.codec.error_rebuilding import decode_error, describe_error

@@ -4,42 +4,56 @@ import inspect
 import sys
 import types
 import typing
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import InitVar
 from typing import Any
 
+from durableflows.conf import suggestion
 from durableflows.exceptions import InvalidArguments
+
+LENIENT: dict[str, Any] = {}
+if sys.version_info >= (3, 14):  # annotations are evaluated on first use, when a name may be missing
+    import annotationlib
+
+    LENIENT["format"] = annotationlib.Format.FORWARDREF
 
 UNIONS = (typing.Union, types.UnionType)
 QUALIFIERS = (typing.Annotated, typing.Required, typing.NotRequired, typing.Final)
 
 
-class _Names(dict[str, Any]):
-    """Scope for an annotation's text. A name imported only for type checkers reads as Any."""
-
-    def __init__(self, *scopes: dict[str, Any]) -> None:
-        self.scopes = (*scopes, vars(sys.modules["builtins"]))
-
-    def __missing__(self, name: str) -> Any:
-        return next((scope[name] for scope in self.scopes if name in scope), Any)
-
-
 def resolve(annotation: Any, owner: Any) -> Any:
     """The annotation with its strings evaluated where `owner` was defined, or Any if that fails."""
+    if isinstance(annotation, type):
+        return annotation
     module = sys.modules.get(getattr(owner, "__module__", ""))
     scope = getattr(owner, "__globals__", None) or getattr(module, "__dict__", {})
     own = {**vars(owner), owner.__name__: owner} if isinstance(owner, type) else {}
     holder = types.SimpleNamespace(__annotations__={"it": annotation})
-    try:
-        return typing.get_type_hints(holder, {}, _Names(scope, own))["it"]
-    except Exception:
-        return Any
+    names = {name: value for name, value in own.items() if name not in scope and isinstance(value, type)}
+    while True:
+        try:
+            return typing.get_type_hints(holder, scope, names)["it"]
+        except NameError as error:
+            if error.name is None or error.name in names:
+                return Any
+            names[error.name] = Any  # imported only for type checkers: the rest may still be of use
+        except Exception:
+            return Any
+
+
+def parameters_of(function: Any) -> Mapping[str, inspect.Parameter]:
+    return inspect.signature(function, **{f"annotation_{k}": v for k, v in LENIENT.items()}).parameters
+
+
+def annotations_of(owner: Any) -> dict[str, Any]:
+    return inspect.get_annotations(owner, **LENIENT)
 
 
 def field_types(cls: type) -> dict[str, Any]:
     return {
         name: resolve(annotation, base)
         for base in reversed(cls.__mro__)
-        for name, annotation in inspect.get_annotations(base).items()
+        for name, annotation in annotations_of(base).items()
     }
 
 
@@ -67,7 +81,7 @@ def is_typed_dict(cls: Any) -> bool:
 
 def required_keys(cls: Any) -> set[str]:
     """`__required_keys__` alone is wrong where annotations are strings."""
-    texts = {name: getattr(hint, "__forward_arg__", "") for name, hint in cls.__annotations__.items()}
+    texts = {name: getattr(hint, "__forward_arg__", "") for name, hint in annotations_of(cls).items()}
     marks = {name: text.partition("[")[0].rpartition(".")[2] for name, text in texts.items()}
     return {
         name
@@ -79,3 +93,15 @@ def required_keys(cls: Any) -> set[str]:
 def misfit(name: str, problem: str) -> InvalidArguments:
     """`name` is a path such as `order.items[0]`. The error's field is the argument that starts it."""
     return InvalidArguments(f"{name} {problem}.", field=name.partition("[")[0].partition(".")[0])
+
+
+def check_names(
+    given: Collection[str], known: Collection[str] | None, required: Iterable[str], prefix: str
+) -> None:
+    for key in given:
+        if known is not None and key not in known:
+            shown = repr(str(key)[:60])[1:-1]
+            raise misfit(prefix + shown, f"is not expected. {suggestion(key, known)}".removesuffix("."))
+    for key in required:
+        if key not in given:
+            raise misfit(prefix + key, "is missing")

@@ -1,15 +1,15 @@
 """Plain JSON to the values that annotations ask for. It is repeated on replay, so it reads no state."""
 
 import dataclasses
-import inspect
 import json
 from collections import Counter, OrderedDict, abc
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 from enum import Enum, Flag
 from functools import lru_cache
 from types import NoneType
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from django.core.exceptions import ValidationError
 from django.db.models import Model
@@ -17,11 +17,12 @@ from django.db.models import Model
 from durableflows.codec import classes
 from durableflows.codec.annotations import (
     UNIONS,
+    check_names,
     field_types,
     is_typed_dict,
     misfit,
+    parameters_of,
     required_keys,
-    resolve,
     split,
 )
 from durableflows.codec.decoding import hashable
@@ -31,7 +32,6 @@ from durableflows.codec.plain import flatten
 from durableflows.codec.references import ModelReference, clean_pk
 from durableflows.codec.refusals import too_deep
 from durableflows.codec.scalars import SCALARS, Hint
-from durableflows.conf import suggestion
 from durableflows.exceptions import InvalidArguments
 
 ARRAYS: dict[Any, type] = {list: list, tuple: tuple, set: set, frozenset: frozenset, abc.Set: set}
@@ -42,53 +42,30 @@ OBJECTS |= {OrderedDict: OrderedDict, Counter: Counter}
 _field_types = lru_cache(maxsize=512)(field_types)
 
 
-def convert(plain: Any, annotation: Any, name: str) -> Any:
+class _Conversion(NamedTuple):
+    secret: bool
+    # What each union made of each object. Without it, nested unions take exponential time.
+    tried: dict[tuple[int, str], tuple[Any, Any]]
+
+
+_current: ContextVar[_Conversion] = ContextVar("conversion")
+
+
+def convert(plain: Any, annotation: Any, name: str, *, secret: bool = False) -> Any:
+    """The value of `plain` as the annotated type. An error does not quote a `secret` value."""
+    token = _current.set(_Conversion(secret, {}))
     try:
         return _convert(plain, annotation, name)
     except RecursionError:
         raise too_deep().error(name) from None
-
-
-def convert_call(function: Callable[..., Any], plain: Any) -> tuple[list[Any], dict[str, Any]]:
-    """An object is keyword arguments, an array is positional ones, and null is none."""
-    if plain is not None and not isinstance(plain, dict | list):
-        raise InvalidArguments(f"The arguments must be a JSON object or array; got {_seen(plain, '')}.")
-    parameters, owner = inspect.signature(function).parameters.values(), inspect.unwrap(function)
-    types = {p.name: resolve(p.annotation, owner) for p in parameters}
-    more = {p.kind: p.name for p in parameters if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD)}
-    named = [p for p in parameters if p.kind not in more]
-    required = [p.name for p in named if p.default is p.empty]
-    if isinstance(plain, list):
-        names = [p.name for p in named if p.kind is not p.KEYWORD_ONLY]
-        if len(plain) > len(names):
-            if inspect.Parameter.VAR_POSITIONAL not in more:
-                raise InvalidArguments(f"Expected at most {len(names)} arguments {names}; got {len(plain)}.")
-            names += [more[inspect.Parameter.VAR_POSITIONAL]] * (len(plain) - len(names))
-        _check_names(set(names[: len(plain)]), None, required, "")
-        return [convert(item, types[name], name) for item, name in zip(plain, names, strict=False)], {}
-    known = {p.name: types[p.name] for p in named}
-    rest = more.get(inspect.Parameter.VAR_KEYWORD, "")
-    _check_names(plain or {}, None if rest else known, required, "")
-    kwargs = {
-        name: convert(item, known.get(name, types.get(rest)), name) for name, item in (plain or {}).items()
-    }
-    return [kwargs.pop(p.name, p.default) for p in named if p.kind is p.POSITIONAL_ONLY], kwargs
-
-
-def _check_names(given: Collection[str], known: Collection[str] | None, required: Any, prefix: str) -> None:
-    for key in given:
-        if known is not None and key not in known:
-            shown = repr(str(key)[:60])[1:-1]
-            raise misfit(prefix + shown, f"is not expected. {suggestion(key, known)}".removesuffix("."))
-    for key in required:
-        if key not in given:
-            raise misfit(prefix + key, "is missing")
+    finally:
+        _current.reset(token)
 
 
 def _seen(plain: Any, name: str) -> str:
     if isinstance(plain, dict | list):
         return "an object" if isinstance(plain, dict) else f"an array of {len(plain)}"
-    if is_secret_name(name):
+    if name and (_current.get().secret or is_secret_name(name)):
         return "something else"
     text = plain.digits if isinstance(plain, Number) else json.dumps(flatten(plain, redact=False))
     return text if len(text) <= 60 else f"{text[:57]}..."
@@ -134,6 +111,20 @@ def _convert(plain: Any, annotation: Any, name: str) -> Any:
 def _union(plain: Any, options: tuple[Any, ...], name: str) -> Any:
     if plain is None and NoneType in options:
         return None
+    if not isinstance(plain, dict | list) or (len(options) == 2 and NoneType in options):
+        return _first_fit(plain, options, name)
+    tried, key = _current.get().tried, (id(plain), name + repr(options))
+    if key not in tried:
+        try:
+            tried[key] = plain, _first_fit(plain, options, name)
+        except InvalidArguments as error:
+            tried[key] = plain, error
+    if isinstance(outcome := tried[key][1], InvalidArguments):
+        raise outcome
+    return outcome
+
+
+def _first_fit(plain: Any, options: tuple[Any, ...], name: str) -> Any:
     # The option that JSON's own type matches goes first: "7" stays text in `int | str`.
     own = float if isinstance(plain, float) else type(plain)
     errors = []
@@ -212,7 +203,7 @@ def _instance(plain: Any, cls: Any, name: str) -> Any:
             return _choice(plain, values, name)
         return _choice(plain, values + [(member, key) for key, member in cls.__members__.items()], name)
     if classes.is_pydantic(cls):
-        return _built(lambda: cls.model_validate_json(_json(plain), by_name=True), cls, name)
+        return _built(lambda: _validated(plain, cls), cls, name)
     if classes.is_pydantic(cls, "AnyUrl"):
         return _built(lambda: cls(plain), cls, name)
     if is_typed_dict(cls):
@@ -226,7 +217,7 @@ def _instance(plain: Any, cls: Any, name: str) -> Any:
 
 
 def _record(plain: Any, cls: Any, name: str) -> Any:
-    parameters, types = inspect.signature(cls).parameters, _field_types(cls)
+    parameters, types = parameters_of(cls), _field_types(cls)
     if isinstance(plain, list) and issubclass(cls, tuple) and len(plain) <= len(parameters):
         plain = dict(zip(parameters, plain, strict=False))
     if isinstance(plain, dict) and dataclasses.is_dataclass(cls):
@@ -240,7 +231,7 @@ def _record(plain: Any, cls: Any, name: str) -> Any:
 def _fields(plain: Any, types: dict[str, Any], required: list[str], name: str) -> dict[str, Any]:
     if not isinstance(plain, dict):
         raise _expected(f"an object with {', '.join(types)}", plain, name)
-    _check_names(plain, types, required, f"{name}.")
+    check_names(plain, types, required, f"{name}.")
     return {key: _convert(item, types[key], f"{name}.{key}") for key, item in plain.items()}
 
 
@@ -255,13 +246,10 @@ def _built(build: Callable[[], Any], cls: type, name: str) -> Any:
         raise misfit(name, f"is not a valid {cls.__name__}: {why[:500].rstrip('.')}") from None
 
 
-def _json(plain: Any) -> str:
-    """JSON text with each fraction's own digits."""
-    if isinstance(plain, dict):
-        return "{" + ",".join(f"{json.dumps(key)}:{_json(item)}" for key, item in plain.items()) + "}"
-    if isinstance(plain, list):
-        return "[" + ",".join(map(_json, plain)) + "]"
-    return plain.digits if isinstance(plain, Number) else json.dumps(plain)
+def _validated(plain: Any, cls: Any) -> Any:
+    with suppress(ValueError):
+        return cls.model_validate(plain, by_name=True)  # only this way keeps a Decimal's digits
+    return cls.model_validate_json(json.dumps(plain), by_name=True)  # only here a strict model reads dates
 
 
 def _reference(plain: Any, model: type[Model], name: str) -> ModelReference:

@@ -175,13 +175,19 @@ def _pydantic(payload: list[Any]) -> Any:
             raise _missing(name, key)
         else:
             state[key] = field.get_default(call_default_factory=True, validated_data=state)
+    private = {**private}
+    for key, attribute in cls.__private_attributes__.items():
+        if key not in private and (
+            attribute.default_factory or attribute.default is not type(attribute)().default
+        ):
+            private[key] = (attribute.default_factory or attribute.get_default)()
     value = object.__new__(cls)  # no validation: validators have run once already
     value.__setstate__(
         {
             "__dict__": state,
             "__pydantic_fields_set__": set(fields_set),
             "__pydantic_extra__": extra if cls.model_config.get("extra") == "allow" else None,
-            "__pydantic_private__": {**private} if cls.__private_attributes__ else None,
+            "__pydantic_private__": private if cls.__private_attributes__ else None,
         }
     )
     return value

@@ -93,6 +93,17 @@ def _headers(pairs: list[Any]) -> HTTPMessage:
     return message
 
 
+def _text(payload: list[Any]) -> str:
+    name, text, state = payload
+    cls = classes.listed_class(name)
+    if cls is None or not issubclass(cls, str):
+        return str(text)
+    value = str.__new__(cls, text)
+    if state:
+        vars(value).update(state)
+    return value
+
+
 def _pydantic_error(cls: Any, title: str, errors: list[dict[str, Any]]) -> Any:
     from pydantic_core import PydanticCustomError
 
@@ -114,6 +125,7 @@ class _Rebuilder:
                 "$error": (int, self.error),
                 "$unstored": (list, lambda texts: Unstored(*map(str, texts))),
                 "$headers": (list, _headers),
+                "$text": (list, _text),
             }
         )
 
@@ -201,7 +213,7 @@ class _Rebuilder:
 
 def _slots_are_sound(error: BaseException, attributes: dict[str, Any]) -> bool:
     """CPython prints a UnicodeError without checking its fields, and can crash on wrong ones."""
-    if not isinstance(error, UnicodeError):
+    if not issubclass(type(error), UnicodeError):
         return True
     start, expected = attributes.get("start"), bytes if isinstance(error, UnicodeDecodeError) else str
     return type(attributes.get("object")) is expected and type(start) is int and start >= 0

@@ -125,7 +125,8 @@ class _Recorder(Encoder):
             if issubclass(kind, base):
                 return self.walk(base(value), depth)
         if issubclass(kind, str):
-            return self.walk(str.__str__(value), depth)
+            state = getattr(value, "__dict__", {})  # such as the code of a REST framework ErrorDetail
+            return {"$text": self.items([name_of(kind), str.__str__(value), state], depth)}
         if issubclass(kind, QuerySet | Manager | Model):  # printing one may run a query
             return self.walk(_placeholder(value), depth)
         texts = (shortened(text_of(value, spell), MAX_REPR) for spell in (repr, str))

@@ -4,22 +4,25 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from django.views.debug import get_default_exception_reporter_filter
+from django.views.debug import SafeExceptionReporterFilter, get_default_exception_reporter_filter
 from django.views.decorators import debug
+
+from durableflows.codec.annotations import parameters_of
 
 HIDDEN = "********"
 EVERYTHING = "__ALL__"
 
 
 def is_secret_name(name: object) -> bool:
-    reporter_filter: Any = get_default_exception_reporter_filter()
-    return isinstance(name, str) and bool(reporter_filter.hidden_settings.search(name))
+    default = SafeExceptionReporterFilter.hidden_settings  # a project's own filter need not have one
+    pattern = getattr(get_default_exception_reporter_filter(), "hidden_settings", default)
+    return isinstance(name, str) and bool(pattern.search(name))
 
 
 def sensitive_names(function: Any) -> set[str]:
     """The names given to @sensitive_variables, which publishes them only once it has been called."""
     names: set[str] = set()
-    layers = []
+    layers: list[Any] = []
     layers.append(inspect.unwrap(function, stop=lambda layer: layers.append(layer)))
     for layer in layers:
         if (code := getattr(layer, "__code__", None)) is None:
@@ -44,7 +47,7 @@ def named_arguments(
 ) -> list[tuple[str | None, Any]]:
     """Each argument with its parameter's name, where that is known, and with secrets replaced."""
     try:
-        parameters = list(inspect.signature(function).parameters.values())
+        parameters = list(parameters_of(function).values())
     except (TypeError, ValueError):
         parameters = []
     positional = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]

@@ -14,6 +14,9 @@ class Number(float):
     __slots__ = ("digits",)
     digits: str
 
+    def __str__(self) -> str:
+        return self.digits  # what Decimal(str(number)) reads, here and in pydantic
+
 
 def _number(digits: str) -> Number:
     number = Number(digits)

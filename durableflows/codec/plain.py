@@ -29,10 +29,14 @@ def flatten(node: Any, redact: bool) -> Any:
     if isinstance(node, float):
         return float(node) if isfinite(node) else repr(node).replace("nan", "NaN").replace("inf", "Infinity")
     if isinstance(node, dict):
-        return {
-            _key(key): HIDDEN if redact and is_secret_name(key) else flatten(item, redact)
-            for key, item in node.items()
-        }
+        items = [
+            HIDDEN if redact and is_secret_name(key) else flatten(item, redact) for key, item in node.items()
+        ]
+        plain = dict(zip((_key(key, redact) for key in node), items, strict=True))
+        if len(plain) == len(node):
+            return plain
+        # Keys such as 1 and "1" would overwrite each other in a JSON object.
+        return [[flatten(key, redact), item] for key, item in zip(node, items, strict=True)]
     if isinstance(node, list | tuple):
         return [flatten(item, redact) for item in node]
     if isinstance(node, Group):
@@ -48,6 +52,6 @@ def flatten(node: Any, redact: bool) -> Any:
     return duration_iso_string(node) if isinstance(node, timedelta) else str(node)
 
 
-def _key(key: Any) -> str:
-    plain = flatten(key, redact=False)
+def _key(key: Any, redact: bool) -> str:
+    plain = flatten(key, redact)
     return plain if isinstance(plain, str) else dump(plain)

@@ -32,9 +32,9 @@ class ModelReference:
         if name.startswith("_"):
             raise AttributeError(name)
         field = self._meta.pk
-        for part, value in zip(getattr(field, "fields", ()), self.pk if self._is_composite() else ()):  # noqa: B905
+        for index, part in enumerate(getattr(field, "fields", ())):
             if name == part.attname:
-                return value
+                return self.pk[index]
         while name != field.attname:
             if not (field.remote_field and field.remote_field.parent_link):
                 self._refuse("read", name)
@@ -46,9 +46,6 @@ class ModelReference:
 
     def __delattr__(self, name: str) -> None:
         self._refuse("delete", name)
-
-    def _is_composite(self) -> bool:
-        return isinstance(self.pk, tuple)
 
     def _refuse(self, verb: str, name: str) -> NoReturn:
         raise UsageError(

@@ -13,8 +13,6 @@ from django.conf import settings
 from django.utils import dateparse, timezone
 from django.utils.safestring import SafeString
 
-from durableflows.codec.parsing import Number
-
 MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 DATE_SPELLINGS = [
     re.compile(pattern, re.IGNORECASE)
@@ -61,7 +59,7 @@ def _decimal(plain: Any) -> Decimal:
         raise ValueError
     if isinstance(plain, str) and "," in plain:
         raise Hint("write it with a decimal point and no thousands separator")
-    number = Decimal(plain.digits if isinstance(plain, Number) else str(plain))
+    number = Decimal(str(plain))
     if not number.is_finite() or abs(number.adjusted()) > MAX_EXPONENT:
         raise Hint("it is not a finite number of a usable size")
     return number
