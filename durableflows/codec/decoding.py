@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import sys
 from base64 import b64decode
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Mapping
@@ -83,7 +84,7 @@ def decoder_for(overrides: Readers) -> json.JSONDecoder:
         [(tag, payload)] = tree.items()
         if tag[:1] != "$":
             return tree
-        shape, reader = overrides.get(tag) or READERS.get(tag) or (None, None)
+        shape, reader = overrides.get(tag) or READERS.get(tag) or (object, None)
         if reader is None:
             raise ValueError(f"the tag {tag!r} is unknown")
         if not isinstance(payload, shape):
@@ -175,11 +176,9 @@ def _pydantic(payload: list[Any]) -> Any:
             raise _missing(name, key)
         else:
             state[key] = field.get_default(call_default_factory=True, validated_data=state)
-    private = {**private}
+    private, no_default = {**private}, sys.modules["pydantic_core"].PydanticUndefined
     for key, attribute in cls.__private_attributes__.items():
-        if key not in private and (
-            attribute.default_factory or attribute.default is not type(attribute)().default
-        ):
+        if key not in private and (attribute.default_factory or attribute.default is not no_default):
             private[key] = (attribute.default_factory or attribute.get_default)()
     value = object.__new__(cls)  # no validation: validators have run once already
     value.__setstate__(

@@ -179,7 +179,7 @@ class Encoder:
         return sorted(self.items(values, depth, "{{...}}"), key=_set_order)
 
     def instance(self, value: Any, depth: int) -> Any:
-        kind = type(value)
+        kind: Any = type(value)
         if depth > self.max_depth + 1:
             raise too_deep()
         if registration := classes.registration_of(kind):
@@ -200,10 +200,12 @@ class Encoder:
             return self.walk(value._wrapped, depth - 1)
         if classes.is_named_tuple(kind):
             return {"$namedtuple": self.record(value, value._asdict(), depth)}
-        if dataclasses.is_dataclass(kind) and not issubclass(kind, BaseException | dict | list | set | str):
+        if dataclasses.is_dataclass(type(value)) and not issubclass(
+            kind, BaseException | dict | list | set | str
+        ):
             return {"$dataclass": self.record(value, _dataclass_state(value), depth)}
         if classes.is_pydantic(kind):
-            state = {name: item for name, item in vars(value).items() if name in kind.model_fields}
+            state = {name: item for name, item in vars(value).items() if name in type(value).model_fields}
             record = self.record(value, state | (value.__pydantic_extra__ or {}), depth)
             private = self.mapping(value.__pydantic_private__ or {}, depth, ".{}")
             return {"$pydantic": [*record, sorted(value.model_fields_set), private]}

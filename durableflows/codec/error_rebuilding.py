@@ -195,7 +195,8 @@ class _Rebuilder:
 
     def keep_text(self, error: BaseException, record: dict[str, Any]) -> None:
         """Where `__str__` needs something that was not stored, a subclass prints the recorded text."""
-        text, cls = record.get("str", record["message"]), type(error)
+        text = record.get("str", record["message"])
+        cls: Any = type(error)
         if shortened(text_of(error), MAX_MESSAGE) == text or type(text) is not str:
             return
         with suppress(Exception):

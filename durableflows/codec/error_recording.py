@@ -143,7 +143,7 @@ class _Recorder(Encoder):
         self.left -= len(text)
         return text
 
-    def record(self, error: BaseException) -> dict[str, Any]:
+    def error_record(self, error: BaseException) -> dict[str, Any]:
         cls = type(error)
         bases = vars(cls).get(RECORDED_BASES) or [name_of(base) for base in cls.__mro__[1:-2]]
         record: dict[str, Any] = {
@@ -189,7 +189,8 @@ def _attributes(error: Any) -> dict[str, Any]:
 
 def _traceback(error: BaseException) -> str:
     frames = "".join(traceback.format_tb(error.__traceback__))
-    if (earlier := state_of(error).get(RECORDED)) and earlier.traceback:
+    earlier: ErrorInfo | None = state_of(error).get(RECORDED)
+    if earlier and earlier.traceback:
         return earlier.traceback + (f"\nIt was recorded, and raised again at:\n{frames}" if frames else "")
     try:
         return "".join(traceback.format_exception(error))
@@ -217,7 +218,7 @@ def encode_error(exc: BaseException, function: Callable[..., Any] | None = None)
     recorder.number(exc)
     records: list[dict[str, Any]] = []
     while len(records) < len(recorder.errors) and recorder.left > 0:
-        records.append(recorder.record(recorder.errors[len(records)]))
+        records.append(recorder.error_record(recorder.errors[len(records)]))
     stored, *related = records
     with suppress(Exception):
         message, trace = text_of(exc), _traceback(exc)

@@ -31,7 +31,7 @@ def sensitive_names(function: Any) -> set[str]:
             names.update(inspect.getclosurevars(layer).nonlocals["variables"] or [EVERYTHING])
         # A coroutine function is not wrapped: Django files it under its place in the source.
         place = hash(f"{code.co_filename}:{code.co_firstlineno}")
-        marked = debug.coroutine_functions_to_sensitive_variables.get(place, ())  # type: ignore[attr-defined]
+        marked = debug.coroutine_functions_to_sensitive_variables.get(place, ())
         names.update([marked] if marked == EVERYTHING else marked)
     return names
 

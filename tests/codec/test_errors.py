@@ -17,7 +17,7 @@ from rest_framework import exceptions as rest
 
 from durableflows.codec import ErrorInfo, decode_error, describe_error, encode_error
 from durableflows.exceptions import Cancelled, InvalidArguments, RecordedError, RetryAfter, StepTimeout
-from tests.codec.samples import Invoice
+from tests.codec.samples import Invoice, Line
 
 
 class Declined(Exception):
@@ -48,6 +48,7 @@ def again(error):
         ConnectionResetError("gone"),
         StepTimeout("late"),
         RetryAfter(5),
+        Declined(amount=Line("a", Decimal(1)), code=Invoice(total=1)),
         InvalidArguments("bad", field="a"),
         Declined(amount=Decimal("1.10"), code=51),
         User.DoesNotExist("none"),

@@ -13,6 +13,7 @@ from decimal import Decimal
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
+import pydantic
 import pytest
 from django.contrib.auth.models import Group, User
 from django.db import connection, models
@@ -192,6 +193,21 @@ def test_post_init_is_not_repeated_and_its_work_is_kept():
             self.label = "set"
 
     assert vars(decode(encode(Price(2)))) == {"cents": 200, "label": "set"}
+
+
+def test_a_pydantic_model_gains_defaults_and_keeps_extras():
+    class Note(pydantic.BaseModel, extra="allow"):
+        text: str = "new"
+        _seen: list = pydantic.PrivateAttr(default_factory=list)
+        _count: int = 3
+        _unset: int
+
+    note = Note(other=(1,))
+    assert decode(encode(note)) == note
+    older = json.loads(encode(note))
+    older["$pydantic"][1].pop("text")
+    older["$pydantic"][3].clear()
+    assert decode(json.dumps(older)) == note
 
 
 def test_a_new_field_needs_a_default():
