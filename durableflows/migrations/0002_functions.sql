@@ -1,0 +1,1292 @@
+-- The engine's functions take one jsonb request and answer with JSON. Times in both are epoch seconds.
+
+-- The one clock. Tests move it by setting durableflows.clock_offset, in seconds.
+CREATE OR REPLACE FUNCTION durableflows_now() RETURNS timestamptz LANGUAGE sql VOLATILE AS $$
+    SELECT clock_timestamp() + make_interval(
+        secs => coalesce(nullif(current_setting('durableflows.clock_offset', true), '')::float8, 0))
+$$;
+
+CREATE OR REPLACE FUNCTION durableflows_clock(request jsonb) RETURNS jsonb LANGUAGE sql VOLATILE AS $$
+    SELECT to_jsonb(date_part('epoch', durableflows_now()))
+$$;
+
+-- A version 7 UUID whose twelve spare bits hold the microseconds, so that ids sort in order of creation.
+CREATE OR REPLACE FUNCTION durableflows_new_id(microseconds bigint) RETURNS uuid LANGUAGE sql VOLATILE AS $$
+    SELECT encode(overlay(
+        uuid_send(gen_random_uuid())
+        PLACING int8send((microseconds / 1000) * 65536 + 28672 + microseconds % 1000) FROM 1), 'hex')::uuid
+$$;
+
+-- A notifying commit holds a server-wide lock through its disk flush. Only one transaction at a time
+-- notifies, and the others skip it: workers look again after every hint, and they poll.
+CREATE OR REPLACE FUNCTION durableflows_hint() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF pg_try_advisory_xact_lock(hashtext('durableflows.hint'), 0) THEN
+        NOTIFY durableflows;
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION durableflows_hint_at_commit() RETURNS trigger LANGUAGE plpgsql
+SET search_path FROM CURRENT AS $$
+BEGIN
+    PERFORM durableflows_hint();
+    RETURN NULL;
+END $$;
+
+-- Deferred, so that a long transaction does not keep the others from notifying.
+DROP TRIGGER IF EXISTS durableflows_hint ON durableflows_work;
+CREATE CONSTRAINT TRIGGER durableflows_hint AFTER INSERT ON durableflows_work
+    DEFERRABLE INITIALLY DEFERRED FOR EACH ROW WHEN (NEW.announce)
+    EXECUTE FUNCTION durableflows_hint_at_commit();
+
+DROP TRIGGER IF EXISTS durableflows_hint ON durableflows_inboxitem;
+CREATE CONSTRAINT TRIGGER durableflows_hint AFTER INSERT ON durableflows_inboxitem
+    DEFERRABLE INITIALLY DEFERRED FOR EACH ROW WHEN (NEW.kind <> 'child' AND NEW.due_at <= NEW.sent_at)
+    EXECUTE FUNCTION durableflows_hint_at_commit();
+
+-- The state of a run that has become due. One with a concurrency key must first be admitted.
+CREATE OR REPLACE FUNCTION durableflows_due_state(queue text, concurrency_key text) RETURNS text
+LANGUAGE sql IMMUTABLE AS $$
+    SELECT CASE WHEN concurrency_key IS NULL OR queue = '' THEN 'ready' ELSE 'held' END
+$$;
+
+-- Makes runs due. The caller has locked their work rows.
+CREATE OR REPLACE FUNCTION durableflows_wake(runs uuid[]) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    moment timestamptz := durableflows_now();
+BEGIN
+    IF cardinality(runs) > 0 THEN
+        UPDATE durableflows_work
+        SET state = durableflows_due_state(queue, concurrency_key), due_at = least(due_at, moment)
+        WHERE run_id = ANY (runs);
+        UPDATE durableflows_workflowrun SET status = 'queued', reason = '', error = NULL WHERE id = ANY (runs);
+        PERFORM durableflows_hint();
+    END IF;
+END $$;
+
+-- GIN indexes are declared here because Django's need django.contrib.postgres to be installed.
+CREATE INDEX IF NOT EXISTS durableflows_run_tags ON durableflows_workflowrun
+    USING gin (tags jsonb_path_ops) WHERE tags IS NOT NULL;
+CREATE INDEX IF NOT EXISTS durableflows_run_subjects ON durableflows_workflowrun
+    USING gin (subjects jsonb_path_ops) WHERE subjects IS NOT NULL;
+
+-- These tables churn whatever their size, and truncating one would take an exclusive lock.
+DO $$
+DECLARE
+    churning text;
+BEGIN
+    FOREACH churning IN ARRAY ARRAY['work', 'inboxitem', 'admission', 'worker', 'queue'] LOOP
+        EXECUTE format(
+            'ALTER TABLE %I SET (autovacuum_vacuum_scale_factor = 0.01, autovacuum_vacuum_threshold = 1000, '
+            'autovacuum_vacuum_cost_delay = 0, vacuum_index_cleanup = on, vacuum_truncate = false)',
+            'durableflows_' || churning);
+    END LOOP;
+END $$;
+
+-- Decides a start whose key is in use. Returns the answer, or null if a new run may now take the key.
+CREATE OR REPLACE FUNCTION durableflows_settle_key(request jsonb, due timestamptz, digests jsonb)
+RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    holder record;
+    was_due timestamptz;
+    policy text := coalesce(request->>'if_exists', 'same');
+BEGIN
+    SELECT id, workflow, ended_at, input_digests INTO holder
+    FROM durableflows_workflowrun WHERE key = request->>'key' AND holds_key;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
+
+    IF holder.ended_at IS NULL OR policy NOT IN ('reuse_open', 'debounce') THEN
+        IF holder.workflow <> request->>'workflow' THEN
+            RETURN jsonb_build_object('conflict', format('The key %L names run %s of another workflow, %s. '
+                'Use another key.', request->>'key', holder.id, holder.workflow));
+        END IF;
+        -- Two starts from Python are compared exactly; any other pair, as plain JSON.
+        IF policy = 'same' AND NOT coalesce(
+            holder.input_digests->>'exact' = digests->>'exact',
+            holder.input_digests->'plain' ?| ARRAY(SELECT jsonb_array_elements_text(digests->'plain')), false)
+        THEN
+            RETURN jsonb_build_object('conflict', format('The key %L names run %s, which was started with other '
+                'arguments. Use another key, or if_exists ''reuse''.', request->>'key', holder.id));
+        END IF;
+        IF policy <> 'debounce' THEN
+            RETURN jsonb_build_object('ids', jsonb_build_array(holder.id), 'created', false);
+        END IF;
+
+        -- No worker waits for this lock: they skip the rows of runs that they do not own.
+        SELECT due_at INTO was_due FROM durableflows_work WHERE run_id = holder.id AND token = 0
+        FOR NO KEY UPDATE;
+        IF FOUND THEN
+            UPDATE durableflows_work SET due_at = due, state = CASE state WHEN 'paused' THEN state ELSE 'waiting' END
+            WHERE run_id = holder.id;
+            UPDATE durableflows_workflowrun
+            SET input = request#>>'{inputs,0,0}', input_is_plain = request ? 'plain', input_digests = digests,
+                subjects = request#>'{inputs,0,1}', context = request->>'context'
+            WHERE id = holder.id;
+            UPDATE durableflows_inboxitem SET due_at = due_at + (due - was_due)
+            WHERE run_id = holder.id AND kind NOT IN ('signal', 'ask') AND due_at > sent_at;
+            RETURN jsonb_build_object('ids', jsonb_build_array(holder.id), 'created', false);
+        END IF;
+    END IF;
+
+    UPDATE durableflows_workflowrun SET holds_key = false WHERE id = holder.id;
+    RETURN NULL;
+END $$;
+
+-- A timeout is an inbox item that falls due later, so it fires even if no worker takes the run.
+CREATE OR REPLACE FUNCTION durableflows_set_timeout(runs uuid[], item_kind text, since timestamptz, seconds float8)
+RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO durableflows_inboxitem (run_id, kind, name, sent_at, due_at)
+    SELECT unnest(runs), item_kind,
+        format(CASE item_kind WHEN 'cancel' THEN 'The run passed its timeout of %s s.'
+                              ELSE 'No worker took the step within its queue_timeout of %s s.' END, seconds),
+        least(since, durableflows_now()), since + make_interval(secs => seconds);
+END $$;
+
+-- Every start goes through here: one run for each of request.inputs, which are [input, subjects] pairs.
+-- A refusal is an answer, not an error, so that the caller's transaction stays usable with no savepoint.
+CREATE OR REPLACE FUNCTION durableflows_start(request jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    moment timestamptz := durableflows_now();
+    due timestamptz := greatest(moment, to_timestamp((request->>'at')::float8),
+                                moment + make_interval(secs => (request->>'delay')::float8));
+    first_microsecond bigint := date_part('epoch', moment) * 1e6;
+    digests jsonb;
+    runs uuid[];
+    answer jsonb;
+BEGIN
+    IF request ? 'key' THEN
+        SELECT jsonb_build_object('exact', request->'digest',
+                                  'plain', jsonb_agg(encode(sha256(textsend(form::text)), 'base64')))
+        INTO digests FROM jsonb_array_elements(request->'plain_forms') form;
+    END IF;
+
+    LOOP
+        WITH created AS (
+            INSERT INTO durableflows_workflowrun (
+                id, workflow, kind, status, key, holds_key, queue, priority, concurrency_key, input,
+                input_is_plain, input_digests, subjects, options, context, tags, parent_id, detached, created_at)
+            SELECT durableflows_new_id(first_microsecond + ordinal), request->>'workflow',
+                coalesce(request->>'kind', 'workflow'), 'queued', request->>'key', request ? 'key',
+                request->>'queue', coalesce((request->'priority')::smallint, 0), request->>'concurrency_key',
+                given->>0, request ? 'plain', digests, given->1, request->'options', request->>'context',
+                request->'tags', (request->>'parent')::uuid, request ? 'detached', moment
+            FROM jsonb_array_elements(request->'inputs') WITH ORDINALITY AS inputs (given, ordinal)
+            ON CONFLICT (key) WHERE holds_key DO NOTHING
+            RETURNING id, workflow, queue, priority, concurrency_key
+        ), queued AS (
+            INSERT INTO durableflows_work (
+                run_id, workflow, queue, priority, concurrency_key, turn, state, due_at, announce)
+            SELECT id, workflow, queue, priority, concurrency_key, (request->'turn')::bigint,
+                CASE WHEN due > moment THEN 'waiting' ELSE durableflows_due_state(queue, concurrency_key) END,
+                due + (ordinal - 1) * interval '1 microsecond', ordinal = 1
+            FROM (SELECT *, row_number() OVER () AS ordinal FROM created) numbered
+        )
+        SELECT array_agg(id) INTO runs FROM created;
+        EXIT WHEN runs IS NOT NULL OR NOT request ? 'key';
+
+        answer := durableflows_settle_key(request, due, digests);
+        IF answer IS NOT NULL THEN
+            RETURN answer;
+        END IF;
+    END LOOP;
+
+    IF request ? 'timeout' THEN
+        PERFORM durableflows_set_timeout(runs, 'cancel', due, (request->'timeout')::float8);
+    END IF;
+    IF request ? 'queue_timeout' THEN
+        PERFORM durableflows_set_timeout(runs, 'expire', due, (request->'queue_timeout')::float8);
+    END IF;
+    RETURN jsonb_build_object('ids', runs, 'created', true);
+END $$;
+
+-- SQL cannot know what a workflow declares. The first worker that does fills it in.
+CREATE OR REPLACE FUNCTION durableflows_route(request jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    runs uuid[] := ARRAY(
+        SELECT run_id FROM durableflows_work
+        WHERE state = 'ready' AND queue = '' AND workflow = request->>'workflow'
+        ORDER BY priority, due_at LIMIT 1000 FOR NO KEY UPDATE SKIP LOCKED);
+BEGIN
+    UPDATE durableflows_work
+    SET queue = request->>'queue', state = durableflows_due_state(request->>'queue', concurrency_key)
+    WHERE run_id = ANY (runs);
+    UPDATE durableflows_workflowrun SET queue = request->>'queue', kind = request->>'kind' WHERE id = ANY (runs);
+    PERFORM durableflows_hint();
+    RETURN to_jsonb(cardinality(runs));
+END $$;
+
+-- Whether this very transaction wrote the run, in which case no worker can see it yet.
+CREATE OR REPLACE FUNCTION durableflows_is_uncommitted(request jsonb) RETURNS jsonb LANGUAGE sql VOLATILE AS $$
+    SELECT to_jsonb(EXISTS (
+        SELECT FROM durableflows_work w, LATERAL (SELECT pg_current_xact_id_if_assigned()::text::bigint) own (xid),
+            -- A savepoint's id follows its transaction's, and xmin holds only the low 32 bits.
+            LATERAL (SELECT (w.xmin::text::bigint - own.xid) & 4294967295) since (distance)
+        WHERE w.run_id = (request->>'run')::uuid AND CASE WHEN distance < 100000000
+            THEN pg_xact_status((own.xid + distance)::text::xid8) = 'in progress' END))
+$$;
+
+-- Sends a cancel or a terminate to the open children of runs whose work rows the caller has locked.
+-- A child starts under that same lock, so none escapes.
+CREATE OR REPLACE FUNCTION durableflows_reach_children(parents uuid[], item_kind text, why text) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    moment timestamptz := durableflows_now();
+BEGIN
+    INSERT INTO durableflows_inboxitem (run_id, kind, name, sent_at, due_at)
+    SELECT id, item_kind, why, moment, moment FROM durableflows_workflowrun
+    WHERE parent_id = ANY (parents) AND ended_at IS NULL AND NOT detached;
+END $$;
+
+CREATE OR REPLACE FUNCTION durableflows_cancel(run uuid, why text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE durableflows_work SET cancel_reason = coalesce(cancel_reason, why), pause_wanted = false
+    WHERE run_id = run;
+    PERFORM durableflows_reach_children(ARRAY[run], 'cancel', 'Its parent was cancelled.');
+END $$;
+
+-- Copies the outcome of ended runs into each history that waits for them, and wakes those runs.
+CREATE OR REPLACE FUNCTION durableflows_tell_watchers(ended uuid[]) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    WITH told AS (
+        UPDATE durableflows_workflowstep s
+        SET (status, outcome, ended_at) = (
+            SELECT r.status, coalesce(r.result, r.error), r.ended_at
+            FROM durableflows_workflowrun r WHERE r.id = s.child_id)
+        WHERE s.child_id = ANY (ended) AND s.status = 'waiting'
+        RETURNING s.run_id, s.ended_at
+    )
+    INSERT INTO durableflows_inboxitem (run_id, kind, sent_at, due_at)
+    SELECT run_id, 'child', ended_at, ended_at FROM told;
+END $$;
+
+-- Call after writing a waiting entry for a run that exists already, and so may have ended.
+CREATE OR REPLACE FUNCTION durableflows_watch(request jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    child uuid := request->>'run';
+BEGIN
+    PERFORM FROM durableflows_work WHERE run_id = child FOR KEY SHARE;
+    IF FOUND THEN
+        RETURN NULL;
+    END IF;
+    IF EXISTS (SELECT FROM durableflows_workflowrun WHERE id = child) THEN
+        PERFORM durableflows_tell_watchers(ARRAY[child]);
+    ELSE
+        UPDATE durableflows_workflowstep
+        SET status = 'failed', ended_at = durableflows_now(),
+            outcome = durableflows_error('RunNotFound', format('Run %s has been deleted.', child))
+        WHERE child_id = child AND status = 'waiting';
+    END IF;
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE FUNCTION durableflows_error(class text, message text) RETURNS text LANGUAGE sql STABLE AS $$
+    SELECT json_build_object('type', 'durableflows.exceptions:' || class, 'message', message)::text
+$$;
+
+-- The one path that ends runs. `endings` maps each run id to {status, result, error, failed_position}.
+-- A run that a sender's open transaction has locked is left out of the answer, to be tried again.
+CREATE OR REPLACE FUNCTION durableflows_end(endings jsonb) RETURNS uuid[] LANGUAGE plpgsql AS $$
+DECLARE
+    moment timestamptz := durableflows_now();
+    ended uuid[] := ARRAY(
+        SELECT run_id FROM durableflows_work
+        WHERE run_id = ANY (ARRAY(SELECT jsonb_object_keys(endings)::uuid)) FOR UPDATE SKIP LOCKED);
+    terminated uuid[];
+BEGIN
+    DELETE FROM durableflows_work WHERE run_id = ANY (ended);
+    WITH closed AS (
+        UPDATE durableflows_workflowrun
+        SET (status, result, error, failed_position, reason, ended_at) = (
+            SELECT e->>'status', e->>'result', e->>'error', (e->>'failed_position')::int, '', moment
+            FROM (SELECT endings->(id::text) OFFSET 0) ending (e))
+        WHERE id = ANY (ended) RETURNING id, status
+    )
+    SELECT array_agg(id) INTO terminated FROM closed WHERE status = 'terminated';
+    DELETE FROM durableflows_inboxitem WHERE id = ANY (ARRAY(
+        SELECT id FROM durableflows_inboxitem WHERE run_id = ANY (ended) AND kind NOT IN ('signal', 'ask')
+        FOR UPDATE SKIP LOCKED));
+
+    PERFORM durableflows_tell_watchers(ended);
+    IF terminated IS NOT NULL THEN
+        PERFORM durableflows_reach_children(terminated, 'terminate', 'Its parent was terminated.');
+    END IF;
+    PERFORM durableflows_reach_children(ended, 'cancel', 'Its parent ended.');
+    RETURN ended;
+END $$;
+
+-- The run that an id or a key names.
+CREATE OR REPLACE FUNCTION durableflows_find(key_or_id text) RETURNS uuid LANGUAGE plpgsql AS $$
+DECLARE
+    run uuid;
+BEGIN
+    IF key_or_id ~* '^[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$' THEN
+        run := key_or_id;
+        IF EXISTS (SELECT FROM durableflows_workflowrun WHERE id = run) THEN
+            RETURN run;
+        END IF;
+    END IF;
+    RETURN (SELECT id FROM durableflows_workflowrun WHERE key = key_or_id AND holds_key);
+END $$;
+
+CREATE OR REPLACE FUNCTION durableflows_look_up(request jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    run uuid := durableflows_find(request->>'to');
+BEGIN
+    RETURN (SELECT jsonb_build_object('id', id, 'key', key) FROM durableflows_workflowrun WHERE id = run);
+END $$;
+
+-- Gives a run the signals that were held for its key. A run's first claim calls this, and so does
+-- the delivery of a held signal: whichever of the start and the signal commits last sees the other.
+CREATE OR REPLACE FUNCTION durableflows_adopt_signals(run uuid, run_key text) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    held record;
+BEGIN
+    FOR held IN
+        SELECT id, dedupe, held_until FROM durableflows_inboxitem WHERE held_for = run_key FOR UPDATE SKIP LOCKED
+    LOOP
+        IF held.held_until < (SELECT created_at FROM durableflows_workflowrun WHERE id = run)
+            OR EXISTS (SELECT FROM durableflows_inboxitem WHERE run_id = run AND dedupe = held.dedupe)
+        THEN
+            DELETE FROM durableflows_inboxitem WHERE id = held.id;
+        ELSE
+            UPDATE durableflows_inboxitem
+            SET run_id = run, held_for = NULL, held_until = NULL, due_at = durableflows_now() WHERE id = held.id;
+        END IF;
+    END LOOP;
+END $$;
+
+-- Runs in the sender's transaction. Its only lock, FOR KEY SHARE, holds back nothing but the run's ending.
+-- The outcome is sent, held, duplicate, ended or missing.
+CREATE OR REPLACE FUNCTION durableflows_send(request jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    moment timestamptz := durableflows_now();
+    run uuid := durableflows_find(request->>'to');
+    is_open boolean;
+    item bigint;
+BEGIN
+    IF run IS NULL AND NOT request ? 'hold' THEN
+        RETURN jsonb_build_object('outcome', 'missing');
+    ELSIF run IS NOT NULL THEN
+        PERFORM FROM durableflows_work WHERE run_id = run FOR KEY SHARE;
+        is_open := FOUND;
+        IF request ? 'dedupe' THEN
+            PERFORM durableflows_adopt_signals(id, key) FROM durableflows_workflowrun WHERE id = run AND holds_key;
+            IF EXISTS (SELECT FROM durableflows_inboxitem WHERE run_id = run AND dedupe = request->>'dedupe') THEN
+                RETURN jsonb_build_object('outcome', 'duplicate', 'run', run);
+            END IF;
+        END IF;
+        IF NOT is_open THEN
+            RETURN jsonb_build_object('outcome', 'ended', 'run', run);
+        END IF;
+    END IF;
+
+    INSERT INTO durableflows_inboxitem (
+        run_id, kind, name, payload, payload_is_plain, dedupe, held_for, held_until, sent_at, due_at)
+    VALUES (run, request->>'kind', request->>'name', request->>'payload', request ? 'plain', request->>'dedupe',
+        CASE WHEN run IS NULL THEN request->>'to' END,
+        CASE WHEN run IS NULL THEN moment + make_interval(secs => (request->'hold')::float8) END, moment, moment)
+    ON CONFLICT DO NOTHING RETURNING id INTO item;
+    RETURN jsonb_build_object('run', run, 'item', item,
+        'outcome', CASE WHEN item IS NULL THEN 'duplicate' WHEN run IS NULL THEN 'held' ELSE 'sent' END);
+END $$;
+
+-- The oldest unread signals and asks that a waiting run has a use for.
+CREATE OR REPLACE FUNCTION durableflows_unread(request jsonb) RETURNS json LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (
+        SELECT coalesce(json_agg(json_build_array(
+            id, kind, name, payload, payload_is_plain, date_part('epoch', sent_at))), '[]')
+        FROM (
+            SELECT * FROM durableflows_inboxitem
+            WHERE run_id = (request->>'run')::uuid AND position IS NULL AND kind IN ('signal', 'ask')
+                AND request->kind ? name AND NOT request->'skip' @> to_jsonb(id)
+            ORDER BY position, id LIMIT (request->'limit')::int) unread);
+END $$;
+
+-- Applies one cancel, terminate, pause, resume or expiry to a run whose work row the caller has locked.
+-- Returns the ending that it calls for, if any.
+CREATE OR REPLACE FUNCTION durableflows_steer(run uuid, item_kind text, why text) RETURNS jsonb
+LANGUAGE plpgsql AS $$
+DECLARE
+    w durableflows_work;
+BEGIN
+    SELECT * INTO w FROM durableflows_work WHERE run_id = run;
+
+    IF item_kind = 'terminate' THEN
+        -- Fence the owner out now, in case the ending has to wait for a sender.
+        UPDATE durableflows_work SET state = 'paused', token = -1, worker_id = NULL WHERE run_id = run;
+        RETURN jsonb_build_object('status', 'terminated', 'error', durableflows_error('Cancelled', why));
+
+    ELSIF item_kind = 'expire' AND w.token = 0 THEN
+        RETURN jsonb_build_object('status', 'failed', 'error', durableflows_error('StepTimeout', why));
+
+    ELSIF item_kind = 'cancel' AND w.state <> 'running'
+        AND (SELECT kind FROM durableflows_workflowrun WHERE id = run) <> 'workflow' AND w.queue <> ''
+        AND NOT EXISTS (SELECT FROM durableflows_workflowstep WHERE run_id = run AND ended_at IS NOT NULL)
+    THEN
+        -- A single step has no clean-up to run, so it needs no worker to be cancelled.
+        RETURN jsonb_build_object('status', 'cancelled', 'error', durableflows_error('Cancelled', why));
+
+    ELSIF item_kind = 'cancel' AND w.cancel_reason IS NULL THEN
+        PERFORM durableflows_cancel(run, why);
+        IF w.state IN ('waiting', 'paused') THEN
+            PERFORM durableflows_wake(ARRAY[run]);
+        ELSE
+            UPDATE durableflows_work SET woken = true WHERE run_id = run;
+        END IF;
+
+    ELSIF item_kind = 'pause' AND w.state = 'running' THEN
+        UPDATE durableflows_work SET pause_wanted = true WHERE run_id = run;
+
+    ELSIF item_kind = 'pause' THEN
+        UPDATE durableflows_work SET state = 'paused' WHERE run_id = run;
+        UPDATE durableflows_workflowrun SET status = 'paused', reason = why WHERE id = run;
+
+    ELSIF item_kind = 'resume' THEN
+        UPDATE durableflows_work SET pause_wanted = false, crashes = 0, blocked_versions = NULL WHERE run_id = run;
+        IF w.state = 'paused' AND w.token = 0 AND w.due_at > durableflows_now() THEN
+            UPDATE durableflows_work SET state = 'waiting' WHERE run_id = run;
+            UPDATE durableflows_workflowrun SET status = 'queued', reason = '' WHERE id = run;
+        ELSIF w.state IN ('paused', 'blocked') THEN
+            PERFORM durableflows_reopen_blocking_steps(run);
+            PERFORM durableflows_wake(ARRAY[run]);
+        END IF;
+    END IF;
+    RETURN NULL;
+END $$;
+
+-- The steps whose failure blocks a run instead of failing it get a new set of attempts.
+CREATE OR REPLACE FUNCTION durableflows_reopen_blocking_steps(run uuid) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    r record;
+BEGIN
+    SELECT kind, history_start INTO r FROM durableflows_workflowrun WHERE id = run;
+    UPDATE durableflows_workflowstep
+    SET status = 'retrying', attempts = 0, outcome = NULL, child_id = NULL, wake_at = NULL, ended_at = NULL
+    WHERE run_id = run AND position >= r.history_start AND status IN ('failed', 'cancelled', 'terminated')
+        AND (kind = 'compensation' OR r.kind = 'delivery');
+    IF FOUND THEN
+        UPDATE durableflows_workflowrun SET revision = revision + 1 WHERE id = run;
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION durableflows_deliver_held(item bigint, run_key text, until timestamptz) RETURNS void
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM durableflows_adopt_signals(id, key) FROM durableflows_workflowrun WHERE key = run_key AND holds_key;
+    DELETE FROM durableflows_inboxitem WHERE id = item AND run_id IS NULL AND until <= durableflows_now();
+    UPDATE durableflows_inboxitem SET due_at = until WHERE id = item AND run_id IS NULL;
+END $$;
+
+-- Turns due inbox items into wake-ups and steering: everyone's, or the steering of request.run.
+-- It waits for no lock. Answers with the number handled and the runs that ended.
+CREATE OR REPLACE FUNCTION durableflows_deliver(request jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    moment timestamptz := durableflows_now();
+    items bigint[];
+    batch record;
+    item record;
+    w record;
+    ending jsonb;
+    waking uuid[] := '{}';
+    ended uuid[] := '{}';
+    handled int := 0;
+BEGIN
+    IF request ? 'run' THEN
+        items := ARRAY(
+            SELECT id FROM (
+                SELECT id, due_at FROM durableflows_inboxitem
+                WHERE run_id = (request->>'run')::uuid AND kind NOT IN ('signal', 'ask')
+                OFFSET 0 FOR UPDATE SKIP LOCKED) steering
+            WHERE due_at <= moment);
+    ELSE
+        items := ARRAY(
+            SELECT id FROM durableflows_inboxitem WHERE due_at <= moment
+            ORDER BY due_at LIMIT 1000 FOR UPDATE SKIP LOCKED);
+    END IF;
+
+    FOR batch IN
+        SELECT run_id, array_agg(id) AS items, count(*) FILTER (WHERE kind = 'child') AS children,
+            bool_or(kind IN ('signal', 'ask')) AS signalled,
+            bool_or(kind NOT IN ('signal', 'ask', 'child')) AS steered
+        FROM (SELECT id, run_id, kind FROM durableflows_inboxitem WHERE id = ANY (items) OFFSET 0) due
+        GROUP BY run_id
+    LOOP
+        IF batch.run_id IS NULL THEN
+            PERFORM durableflows_deliver_held(id, held_for, held_until)
+            FROM durableflows_inboxitem WHERE id = ANY (batch.items);
+            handled := handled + cardinality(batch.items);
+            CONTINUE;
+        END IF;
+
+        PERFORM FROM durableflows_work WHERE run_id = batch.run_id FOR NO KEY UPDATE SKIP LOCKED;
+        CONTINUE WHEN NOT FOUND AND EXISTS (SELECT FROM durableflows_work WHERE run_id = batch.run_id);
+
+        ending := NULL;
+        IF batch.steered THEN
+            FOR item IN
+                SELECT kind, name FROM durableflows_inboxitem WHERE id = ANY (batch.items)
+                    AND EXISTS (SELECT FROM durableflows_work WHERE run_id = batch.run_id) ORDER BY id
+            LOOP
+                ending := durableflows_steer(batch.run_id, item.kind, item.name);
+                EXIT WHEN ending IS NOT NULL;
+            END LOOP;
+        END IF;
+        IF ending IS NOT NULL THEN
+            CONTINUE WHEN durableflows_end(jsonb_build_object(batch.run_id, ending)) = '{}';
+            ended := ended || batch.run_id;
+        ELSIF batch.signalled OR batch.children > 0 THEN
+            UPDATE durableflows_work
+            SET children_ended = children_ended + batch.children, woken = woken OR batch.signalled
+            WHERE run_id = batch.run_id
+            RETURNING state = 'waiting' AND token <> 0 AND (woken OR children_ended >= wake_at_children) AS wakes
+            INTO w;
+            IF w.wakes THEN
+                waking := waking || batch.run_id;
+            END IF;
+        END IF;
+
+        IF batch.signalled THEN
+            UPDATE durableflows_inboxitem SET due_at = NULL WHERE id = ANY (batch.items);
+        END IF;
+        IF batch.steered OR batch.children > 0 THEN
+            DELETE FROM durableflows_inboxitem WHERE id = ANY (batch.items) AND kind <> 'signal' AND kind <> 'ask';
+        END IF;
+        handled := handled + cardinality(batch.items);
+    END LOOP;
+
+    PERFORM durableflows_wake(waking);
+    RETURN jsonb_build_object('handled', handled, 'ended', ended);
+END $$;
+
+CREATE OR REPLACE FUNCTION durableflows_fire_timers(request jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    moment timestamptz := durableflows_now();
+    runs uuid[] := ARRAY(
+        SELECT run_id FROM durableflows_work WHERE state = 'waiting' AND due_at <= moment
+        ORDER BY due_at LIMIT 1000 FOR NO KEY UPDATE SKIP LOCKED);
+BEGIN
+    PERFORM durableflows_wake(runs);
+    RETURN to_jsonb(cardinality(runs));
+END $$;
+
+-- A page of history: from request.from on, or the closed entries among request.positions.
+-- `children_ended` comes from the same snapshot, so a run can say how many more endings should wake it.
+CREATE OR REPLACE FUNCTION durableflows_history(request jsonb) RETURNS json LANGUAGE plpgsql AS $$
+DECLARE
+    run uuid := request->>'run';
+    positions int[] := ARRAY(SELECT jsonb_array_elements(request->'positions')::int);
+    page_entries CONSTANT int := 5000;
+    page_bytes CONSTANT int := 16 * 1024 * 1024;
+BEGIN
+    RETURN (
+        WITH candidates AS (
+            SELECT *, coalesce(sum(octet_length(outcome))
+                OVER (ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), 0) < page_bytes AS fits
+            FROM (
+                (SELECT * FROM durableflows_workflowstep
+                 WHERE request ? 'from' AND run_id = run AND position >= (request->'from')::int
+                 ORDER BY position LIMIT page_entries)
+                UNION ALL
+                (SELECT * FROM durableflows_workflowstep
+                 WHERE request ? 'positions' AND run_id = run AND position = ANY (positions)
+                     AND ended_at IS NOT NULL LIMIT page_entries)) wanted
+        )
+        SELECT json_build_object(
+            'entries', coalesce(json_agg(json_build_array(
+                position, kind, name, status, arguments, digest, outcome, heartbeat, attempts, setbacks, child_id,
+                date_part('epoch', started_at), date_part('epoch', wake_at), date_part('epoch', ended_at)
+            )) FILTER (WHERE fits), '[]'),
+            'more', count(*) = page_entries OR coalesce(bool_or(NOT fits), false),
+            'children_ended', CASE WHEN request ? 'positions' THEN
+                (SELECT children_ended FROM durableflows_work WHERE run_id = run)
+                + (SELECT count(*) FROM durableflows_inboxitem WHERE run_id = run AND kind = 'child') END)
+        FROM candidates);
+END $$;
+
+-- What the owner of a run must know before its next step, delivered or not: {cancel: reason, stop: true}.
+CREATE OR REPLACE FUNCTION durableflows_steering(run uuid, cancel_reason text, pause_wanted boolean)
+RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    item record;
+BEGIN
+    FOR item IN
+        SELECT kind, name, due_at FROM durableflows_inboxitem
+        WHERE run_id = run AND kind IN ('cancel', 'pause', 'terminate')
+    LOOP
+        CONTINUE WHEN item.due_at > durableflows_now();
+        IF item.kind = 'cancel' THEN
+            cancel_reason := coalesce(cancel_reason, item.name);
+        ELSE
+            pause_wanted := true;
+        END IF;
+    END LOOP;
+    RETURN jsonb_build_object('cancel', cancel_reason, 'stop', pause_wanted);
+END $$;
+
+-- Gives up a claim: {state: ready | waiting | blocked, ...}. The caller has locked the work row.
+CREATE OR REPLACE FUNCTION durableflows_release(run uuid, release jsonb) RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    moment timestamptz := durableflows_now();
+    wake_at timestamptz := to_timestamp((release->>'wake_at')::float8);
+    wake_at_count int := release->>'wake_at_children';
+    settled text;
+BEGIN
+    UPDATE durableflows_work SET
+        state = CASE
+            WHEN pause_wanted THEN 'paused'
+            WHEN release->>'state' = 'blocked' THEN 'blocked'
+            WHEN release->>'state' = 'ready' OR woken OR wake_at <= moment OR children_ended >= wake_at_count
+                THEN durableflows_due_state(queue, concurrency_key)
+            ELSE 'waiting' END,
+        due_at = CASE
+            WHEN release ? 'keep_place' THEN due_at
+            WHEN release->>'state' = 'ready' OR woken OR children_ended >= wake_at_count THEN moment
+            ELSE wake_at END,
+        token = CASE WHEN release ? 'unstarted' THEN 0 ELSE -1 END,
+        worker_id = NULL, wake_at_children = wake_at_count, pause_wanted = false, woken = false,
+        crashes = CASE WHEN release ? 'keep_place' THEN crashes ELSE 0 END,
+        blocked_versions = CASE WHEN release->>'state' = 'blocked'
+            THEN (coalesce(blocked_versions, '[]') - (release->>'version')) || (release->'version') END
+    WHERE run_id = run RETURNING state INTO settled;
+
+    UPDATE durableflows_workflowrun SET
+        status = CASE WHEN settled IN ('ready', 'held') THEN 'queued' ELSE settled END,
+        reason = CASE WHEN settled IN ('ready', 'held') THEN '' WHEN settled = 'paused' THEN 'Paused.'
+            ELSE release->>'reason' END,
+        error = release->>'error'
+    WHERE id = run;
+    IF release ? 'keep_place' THEN
+        PERFORM durableflows_hint();
+    END IF;
+END $$;
+
+-- The parts of a change that most checkpoints do not have.
+CREATE OR REPLACE FUNCTION durableflows_record_effects(run uuid, effects jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
+DECLARE
+    part jsonb;
+BEGIN
+    FOR i IN 0 .. coalesce(jsonb_array_length(effects->'attempts'), 0) - 1 LOOP
+        part := effects->'attempts'->i;
+        INSERT INTO durableflows_failedattempt (run_id, position, number, error, started_at, ended_at)
+        VALUES (run, (part->'position')::int, (part->'number')::int, part->>'error',
+            to_timestamp((part->'started_at')::float8), to_timestamp((part->'ended_at')::float8))
+        ON CONFLICT DO NOTHING;
+    END LOOP;
+    FOR i IN 0 .. coalesce(jsonb_array_length(effects->'consumed'), 0) - 1 LOOP
+        part := effects->'consumed'->i;
+        UPDATE durableflows_inboxitem
+        SET position = (part->'position')::int, answer = part->>'answer', error = part->>'error', due_at = NULL
+        WHERE id = (part->'item')::bigint;
+    END LOOP;
+    IF effects ? 'tags' THEN
+        -- Replay starts from the tags that the history started with.
+        UPDATE durableflows_workflowrun
+        SET tags = effects->'tags', options = jsonb_build_object('first_tags', tags) || coalesce(options, '{}')
+        WHERE id = run;
+    END IF;
+    IF effects ? 'subjects' THEN
+        UPDATE durableflows_workflowrun SET subjects = effects->'subjects' WHERE id = run;
+    END IF;
+    IF effects ? 'timeout' THEN
+        PERFORM durableflows_set_timeout(ARRAY[run], 'cancel', due_at, (effects->'timeout')::float8)
+        FROM durableflows_work WHERE run_id = run;
+    END IF;
+    IF effects ? 'cancel' THEN
+        PERFORM durableflows_cancel(run, effects->>'cancel');
+    END IF;
+    IF effects ? 'continuation' THEN
+        part := effects->'continuation';
+        UPDATE durableflows_workflowrun
+        SET input = part->>'input', input_is_plain = false, history_start = (part->'history_start')::int,
+            options = options - 'first_tags'
+        WHERE id = run;
+        UPDATE durableflows_work SET cancel_reason = NULL WHERE run_id = run AND part ? 'cancel_spent';
+        PERFORM durableflows_reach_children(ARRAY[run], 'cancel', 'Its parent continued as new.');
+    END IF;
+END $$;
+
+-- Applies one change to a run if its token still holds; answers null if not.
+-- The row lock lasts to the commit, so the run cannot move on between the check and the commit.
+CREATE OR REPLACE FUNCTION durableflows_record(change jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    run uuid := change->>'run';
+    w record;
+    entry jsonb;
+    child uuid;
+    children uuid[];
+BEGIN
+    SELECT cancel_reason, pause_wanted, EXISTS (
+        SELECT FROM durableflows_inboxitem WHERE run_id = run AND kind IN ('cancel', 'pause', 'terminate')
+    ) AS steered INTO w
+    FROM durableflows_work WHERE run_id = run AND token = (change->'token')::bigint FOR NO KEY UPDATE;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
+
+    FOR i IN 0 .. jsonb_array_length(change->'entries') - 1 LOOP
+        entry := change->'entries'->i;
+        child := entry->>'child';
+        IF entry ? 'start' THEN
+            child := durableflows_start(entry->'start')#>>'{ids,0}';
+            children := children || child;
+        END IF;
+        IF entry ? 'recorded' THEN
+            UPDATE durableflows_workflowstep SET
+                status = entry->>'status', outcome = entry->>'outcome', heartbeat = entry->>'heartbeat',
+                attempts = (entry->'attempts')::int, setbacks = (entry->'setbacks')::int, child_id = child,
+                wake_at = to_timestamp((entry->'wake_at')::float8),
+                ended_at = to_timestamp((entry->'ended_at')::float8)
+            WHERE run_id = run AND position = (entry->'position')::int AND ended_at IS NULL AND child_id IS NULL;
+            IF NOT FOUND THEN
+                RAISE unique_violation USING CONSTRAINT = 'durableflows_step_position';
+            END IF;
+        ELSE
+            INSERT INTO durableflows_workflowstep (run_id, position, kind, name, status, arguments, digest,
+                outcome, heartbeat, attempts, setbacks, child_id, started_at, wake_at, ended_at)
+            VALUES (run, (entry->'position')::int, entry->>'kind', entry->>'name', entry->>'status',
+                entry->>'arguments', entry->>'digest', entry->>'outcome', entry->>'heartbeat',
+                (entry->'attempts')::int, (entry->'setbacks')::int, child,
+                to_timestamp((entry->'started_at')::float8), to_timestamp((entry->'wake_at')::float8),
+                to_timestamp((entry->'ended_at')::float8));
+        END IF;
+        IF entry ? 'child' THEN
+            PERFORM durableflows_watch(jsonb_build_object('run', child));
+        END IF;
+    END LOOP;
+
+    IF change ? 'effects' THEN
+        PERFORM durableflows_record_effects(run, change->'effects');
+    END IF;
+    IF change ? 'release' THEN
+        PERFORM durableflows_release(run, change->'release');
+    END IF;
+    IF w.steered OR w.pause_wanted OR w.cancel_reason IS NOT NULL OR children IS NOT NULL THEN
+        RETURN durableflows_steering(run, w.cancel_reason, w.pause_wanted)
+            || jsonb_build_object('children', children);
+    END IF;
+    RETURN '{}';
+END $$;
+
+-- The last statement of an atomic step. Its error takes the step's own writes down with it.
+CREATE OR REPLACE FUNCTION durableflows_checkpoint(change jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    answer jsonb := durableflows_record(change);
+BEGIN
+    IF answer IS NULL THEN
+        RAISE 'Run % has moved on from this worker.', change->>'run' USING ERRCODE = 'DF001';
+    END IF;
+    RETURN answer;
+END $$;
+
+-- A group commit. Answers each change in order, and lists the runs that ended.
+CREATE OR REPLACE FUNCTION durableflows_write(changes jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    change jsonb;
+    answer jsonb;
+    answers jsonb[] := '{}';
+    endings jsonb;
+    owned uuid[];
+BEGIN
+    FOR i IN 0 .. jsonb_array_length(changes) - 1 LOOP
+        change := changes->i;
+        IF change->'entries' <> '[]' OR change ? 'effects' OR NOT change ? 'ending' THEN
+            answer := durableflows_record(change);
+        ELSE
+            answer := '{}';
+        END IF;
+        answers := array_append(answers, answer);
+    END LOOP;
+
+    -- Endings are fenced here, all in one statement.
+    IF changes @? '$[*].ending' THEN
+        SELECT jsonb_object_agg(w.run_id, c->'ending'), array_agg(w.run_id) INTO endings, owned
+        FROM jsonb_array_elements(changes) c, LATERAL (
+            SELECT run_id FROM durableflows_work
+            WHERE run_id = (c->>'run')::uuid AND token = (c->'token')::bigint FOR NO KEY UPDATE) w
+        WHERE c ? 'ending';
+    END IF;
+    RETURN jsonb_build_object('answers', answers, 'owned', coalesce(owned, '{}'),
+        'ended', CASE WHEN endings IS NULL THEN '{}' ELSE durableflows_end(endings) END);
+END $$;
+
+-- Gives an ended run a work row again, for a retry.
+CREATE OR REPLACE FUNCTION durableflows_reopen(request jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+BEGIN
+    WITH reopened AS (
+        UPDATE durableflows_workflowrun
+        SET status = 'queued', error = NULL, failed_position = NULL, ended_at = NULL, revision = revision + 1
+        WHERE id = (request->>'run')::uuid RETURNING id, workflow, queue, priority, concurrency_key
+    )
+    INSERT INTO durableflows_work (run_id, workflow, queue, priority, concurrency_key, state, due_at, token, announce)
+    SELECT *, durableflows_due_state(queue, concurrency_key), durableflows_now(), -1, true FROM reopened;
+    RETURN NULL;
+END $$;
+
+-- What is due. A lane is the ready runs of one queue, workflow and priority. Each is found by one
+-- index descent, so runs that a worker cannot take cost it nothing, however many they are.
+CREATE OR REPLACE FUNCTION durableflows_survey(request jsonb) RETURNS json LANGUAGE plpgsql AS $$
+DECLARE
+    began timestamptz := clock_timestamp();
+    lanes json;
+    timer_at timestamptz;
+    inbox_at timestamptz;
+    admissions boolean;
+    paused_queues text[] := ARRAY(SELECT name FROM durableflows_queue WHERE paused);
+BEGIN
+    WITH RECURSIVE lane AS (
+        (SELECT queue, workflow, priority, due_at FROM durableflows_work WHERE state = 'ready'
+         ORDER BY queue, workflow, priority, due_at LIMIT 1)
+        UNION ALL
+        SELECT following.* FROM lane, LATERAL (
+            SELECT queue, workflow, priority, due_at FROM durableflows_work w
+            WHERE state = 'ready' AND (w.queue, w.workflow, w.priority) > (lane.queue, lane.workflow, lane.priority)
+            ORDER BY queue, workflow, priority, due_at LIMIT 1) following
+    )
+    SELECT coalesce(json_agg(json_build_array(queue, workflow, priority, date_part('epoch', due_at))), '[]'),
+        (SELECT due_at FROM durableflows_work WHERE state = 'waiting' AND due_at IS NOT NULL ORDER BY due_at LIMIT 1),
+        (SELECT due_at FROM durableflows_inboxitem WHERE due_at IS NOT NULL ORDER BY due_at LIMIT 1),
+        (SELECT id FROM durableflows_admission ORDER BY id LIMIT 1) IS NOT NULL
+    INTO lanes, timer_at, inbox_at, admissions
+    FROM lane WHERE lane.queue <> ALL (paused_queues);
+
+    RETURN json_build_object(
+        'lanes', lanes, 'timer_at', date_part('epoch', timer_at), 'inbox_at', date_part('epoch', inbox_at),
+        'admissions', admissions, 'paused', paused_queues, 'now', date_part('epoch', durableflows_now()),
+        'cost', date_part('epoch', clock_timestamp() - began));
+END $$;
+
+-- Makes a worker the owner of runs whose work rows are locked, and answers with what it needs to run them.
+CREATE OR REPLACE FUNCTION durableflows_take(worker uuid, runs uuid[], unstarted uuid[]) RETURNS json
+LANGUAGE plpgsql AS $$
+DECLARE
+    claim_token bigint := pg_current_xact_id()::text;  -- never repeats, even after a retry's new row
+    claims json;
+BEGIN
+    WITH owned AS (
+        UPDATE durableflows_work SET state = 'running', worker_id = worker, token = claim_token, woken = false
+        WHERE run_id = ANY (runs) RETURNING run_id, cancel_reason, due_at
+    ), shown AS (
+        UPDATE durableflows_workflowrun SET status = 'running' WHERE id = ANY (runs)
+        RETURNING id, workflow, key, holds_key, queue, priority, input, input_is_plain, options, context, tags,
+            parent_id, history_start, revision, forked_from_id, created_at
+    )
+    SELECT json_build_object('token', claim_token, 'now', date_part('epoch', durableflows_now()),
+        'order', runs,
+        'work', (SELECT json_object_agg(run_id, json_build_array(
+            date_part('epoch', due_at),
+            CASE WHEN cancel_reason IS NOT NULL OR EXISTS (
+                SELECT FROM durableflows_inboxitem i
+                WHERE i.run_id = owned.run_id AND kind IN ('cancel', 'pause', 'terminate') OFFSET 0
+            ) THEN durableflows_steering(run_id, cancel_reason, false) END)) FROM owned),
+        'runs', json_object_agg(id, json_build_array(
+            workflow, key, queue, priority, input, input_is_plain, options, context, tags, parent_id,
+            history_start, revision, id = ANY (unstarted) AND forked_from_id IS NULL))),
+        count(CASE WHEN holds_key AND id = ANY (unstarted) THEN durableflows_adopt_signals(id, key)::text END)
+    INTO claims FROM shown;
+    RETURN claims;
+END $$;
+
+-- Claims up to request.limit runs from request.lanes, by priority and then by age.
+-- With request.queue, all lanes are of that queue and its limits apply. Null: the lease is gone.
+CREATE OR REPLACE FUNCTION durableflows_claim(request jsonb) RETURNS json LANGUAGE plpgsql AS $$
+DECLARE
+    worker uuid := request->>'worker';
+    wanted int := request->'limit';
+    runs uuid[];
+    unstarted uuid[];
+BEGIN
+    -- Held to the commit, so that a rescue cannot remove the lease and miss these runs.
+    PERFORM FROM durableflows_worker WHERE id = worker FOR KEY SHARE;
+    IF NOT FOUND AND worker IS NOT NULL THEN
+        RETURN NULL;
+    END IF;
+    IF request ? 'queue' THEN
+        wanted := least(wanted, durableflows_queue_room(request));
+    END IF;
+
+    SELECT array_agg(run_id), coalesce(array_agg(run_id) FILTER (WHERE token = 0), '{}') INTO runs, unstarted
+    FROM (
+        SELECT head.run_id, head.token FROM jsonb_array_elements(request->'lanes') lane, LATERAL (
+            SELECT run_id, token, priority, due_at FROM durableflows_work
+            WHERE state = 'ready' AND queue = lane->>0 AND workflow = lane->>1 AND priority = (lane->2)::smallint
+                AND due_at >= to_timestamp((lane->3)::float8)
+            ORDER BY due_at LIMIT wanted FOR NO KEY UPDATE SKIP LOCKED) head
+        ORDER BY head.priority DESC, head.due_at LIMIT wanted) picked;
+    IF runs IS NULL THEN
+        RETURN '{"order": []}';
+    END IF;
+
+    IF request ? 'rate' THEN
+        PERFORM durableflows_spend_rate(request, cardinality(runs));
+    END IF;
+    RETURN durableflows_take(worker, runs, unstarted);
+END $$;
+
+CREATE OR REPLACE FUNCTION durableflows_suspects(worker durableflows_worker) RETURNS SETOF uuid
+LANGUAGE sql AS $$
+    SELECT run_id FROM durableflows_work
+    WHERE state = 'suspect' AND worker.workflows ? workflow AND coalesce(worker.queues ? queue, true)
+    LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
+$$;
+
+-- For a process that runs one suspect and nothing else. A suspect has kept its place under every limit.
+CREATE OR REPLACE FUNCTION durableflows_claim_suspect(request jsonb) RETURNS json LANGUAGE plpgsql AS $$
+DECLARE
+    worker durableflows_worker;
+    runs uuid[];
+BEGIN
+    SELECT * INTO worker FROM durableflows_worker WHERE id = (request->>'worker')::uuid FOR KEY SHARE;
+    runs := ARRAY(SELECT durableflows_suspects(worker));
+    RETURN CASE WHEN runs = '{}' THEN '{"order": []}' ELSE durableflows_take(worker.id, runs, '{}') END;
+END $$;
+
+-- Tries again the blocked runs that this worker's code has not blocked yet.
+CREATE OR REPLACE FUNCTION durableflows_unblock(request jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    runs uuid[] := ARRAY(
+        SELECT run_id FROM durableflows_work
+        WHERE state = 'blocked' AND workflow = ANY (ARRAY(SELECT jsonb_array_elements_text(request->'workflows')))
+            AND coalesce(request->'queues' ? queue, true)
+            AND NOT coalesce(blocked_versions ? (request->>'version'), false)
+        LIMIT 1000 FOR NO KEY UPDATE SKIP LOCKED);
+BEGIN
+    UPDATE durableflows_work SET crashes = 0 WHERE run_id = ANY (runs);
+    PERFORM durableflows_wake(runs);
+    RETURN to_jsonb(cardinality(runs));
+END $$;
+
+-- The instant up to which a rate limit counts as spent. An idle queue saves up one run or 50 ms of them.
+CREATE OR REPLACE FUNCTION durableflows_rate_spent_until(request jsonb) RETURNS timestamptz LANGUAGE sql AS $$
+    SELECT greatest((SELECT rate_spent_until FROM durableflows_queue WHERE name = request->>'queue'),
+                    durableflows_now() - interval '50 milliseconds')
+$$;
+
+-- How many more runs a limited queue may start. Two claimers that skip each other's rows would both
+-- pass a limit of one, so they take turns, and count in a statement that begins after the lock.
+CREATE OR REPLACE FUNCTION durableflows_queue_room(request jsonb) RETURNS int LANGUAGE plpgsql AS $$
+DECLARE
+    room float8 := 1000000;
+BEGIN
+    PERFORM pg_advisory_xact_lock(hashtext('durableflows.queue'), hashtext(request->>'queue'));
+    IF request ? 'concurrency' THEN
+        SELECT (request->'concurrency')::int
+            - (SELECT count(*) FROM durableflows_work WHERE worker_id IS NOT NULL AND queue = request->>'queue')
+            - (SELECT count(*) FROM durableflows_work WHERE state = 'suspect' AND queue || '' = request->>'queue')
+        INTO room;
+    END IF;
+    IF request ? 'rate' THEN
+        room := least(room, ceil((request->'rate')::float8
+            * date_part('epoch', -(durableflows_rate_spent_until(request) - durableflows_now()))));
+    END IF;
+    RETURN greatest(room, 0);
+END $$;
+
+CREATE OR REPLACE FUNCTION durableflows_spend_rate(request jsonb, runs int) RETURNS void LANGUAGE sql AS $$
+    INSERT INTO durableflows_queue (name, rate_spent_until)
+    VALUES (request->>'queue',
+            durableflows_rate_spent_until(request) + make_interval(secs => runs / (request->'rate')::float8))
+    ON CONFLICT (name) DO UPDATE SET rate_spent_until = excluded.rate_spent_until
+$$;
+
+-- The note commits with the change that it tells of, so whoever reads it also sees the free slot.
+CREATE OR REPLACE FUNCTION durableflows_note_admission() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+    changed durableflows_work := coalesce(NEW, OLD);
+BEGIN
+    INSERT INTO durableflows_admission (queue, concurrency_key) VALUES (changed.queue, changed.concurrency_key);
+    RETURN NULL;
+END $$;
+
+CREATE OR REPLACE TRIGGER durableflows_key_arrived AFTER INSERT ON durableflows_work FOR EACH ROW
+    WHEN (NEW.state = 'held' AND NEW.announce) EXECUTE FUNCTION durableflows_note_admission();
+CREATE OR REPLACE TRIGGER durableflows_key_moved AFTER UPDATE OF state ON durableflows_work FOR EACH ROW
+    WHEN (NEW.concurrency_key IS NOT NULL AND NEW.state <> 'ready') EXECUTE FUNCTION durableflows_note_admission();
+CREATE OR REPLACE TRIGGER durableflows_key_left AFTER DELETE ON durableflows_work FOR EACH ROW
+    WHEN (OLD.concurrency_key IS NOT NULL) EXECUTE FUNCTION durableflows_note_admission();
+
+-- The held runs of one key that may go now.
+CREATE OR REPLACE FUNCTION durableflows_admissible(key_queue text, run_key text, per_key int) RETURNS uuid[]
+LANGUAGE plpgsql AS $$
+DECLARE
+    -- With no limit, only this many of a key's runs stand in line at once: keys take turns.
+    fair_share CONSTANT int := 16;
+    head record;
+    room int;
+BEGIN
+    SELECT run_id, state INTO head FROM durableflows_work
+    WHERE queue = key_queue AND concurrency_key = run_key AND turn IS NOT NULL ORDER BY turn LIMIT 1;
+    IF FOUND THEN
+        RETURN CASE WHEN head.state = 'held' THEN ARRAY[head.run_id] END;
+    END IF;
+
+    SELECT priority INTO head FROM durableflows_work
+    WHERE queue = key_queue AND concurrency_key = run_key AND turn IS NULL AND state = 'held'
+    ORDER BY priority DESC, due_at LIMIT 1;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
+    SELECT least(per_key - count(*), fair_share - count(*) FILTER (WHERE state = 'ready' AND priority >= head.priority))
+    INTO room FROM durableflows_work
+    WHERE queue = key_queue AND concurrency_key = run_key AND turn IS NULL AND state IN ('ready', 'running', 'suspect');
+
+    RETURN ARRAY(
+        SELECT run_id FROM durableflows_work
+        WHERE queue = key_queue AND concurrency_key = run_key AND turn IS NULL AND state = 'held'
+        ORDER BY priority DESC, due_at LIMIT greatest(room, 0));
+END $$;
+
+-- Moves held runs to the back of their queue. `per_key` maps queues to their concurrency_per_key.
+CREATE OR REPLACE FUNCTION durableflows_admit(request jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    noted record;
+    chosen uuid[];
+    locked uuid[];
+    admitted int := 0;
+BEGIN
+    PERFORM pg_advisory_xact_lock(hashtext('durableflows.admit'), 0);
+    FOR noted IN
+        WITH notes AS (
+            DELETE FROM durableflows_admission
+            WHERE id = ANY (ARRAY(SELECT id FROM durableflows_admission ORDER BY id LIMIT 1000)) RETURNING *)
+        SELECT queue, concurrency_key FROM notes GROUP BY 1, 2 ORDER BY min(id)
+    LOOP
+        chosen := durableflows_admissible(noted.queue, noted.concurrency_key, (request->'per_key'->noted.queue)::int);
+        CONTINUE WHEN coalesce(cardinality(chosen), 0) = 0;
+        locked := ARRAY(
+            SELECT run_id FROM durableflows_work WHERE run_id = ANY (chosen) AND state || '' = 'held'
+            FOR NO KEY UPDATE SKIP LOCKED);
+        UPDATE durableflows_work
+        SET state = 'ready', due_at = durableflows_now() + array_position(chosen, run_id) * interval '1 microsecond'
+        WHERE run_id = ANY (locked);
+        admitted := admitted + cardinality(locked);
+        IF cardinality(locked) < cardinality(chosen) THEN
+            INSERT INTO durableflows_admission (queue, concurrency_key) VALUES (noted.queue, noted.concurrency_key);
+        END IF;
+    END LOOP;
+    IF admitted > 0 THEN
+        PERFORM durableflows_hint();
+    END IF;
+    RETURN to_jsonb(admitted);
+END $$;
+
+-- Leases run on the server's real clock, never on a worker's.
+
+CREATE OR REPLACE FUNCTION durableflows_enlist(request jsonb) RETURNS jsonb LANGUAGE sql AS $$
+    INSERT INTO durableflows_worker (id, host, pid, threads, queues, workflows, version, started_at, expires_at)
+    VALUES ((request->>'id')::uuid, request->>'host', (request->'pid')::int, (request->'threads')::int,
+        request->'queues', request->'workflows', request->>'version', clock_timestamp(),
+        clock_timestamp() + make_interval(secs => (request->'lease')::float8))
+    ON CONFLICT (id) DO NOTHING RETURNING to_jsonb(id)
+$$;
+
+CREATE OR REPLACE FUNCTION durableflows_renew(request jsonb) RETURNS jsonb LANGUAGE sql AS $$
+    UPDATE durableflows_worker
+    SET expires_at = clock_timestamp() + make_interval(secs => (request->'lease')::float8),
+        stopping = request ? 'stopping'
+    WHERE request->'workers' ? id::text;
+    SELECT NULL::jsonb
+$$;
+
+-- For a supervisor: the workers that may need a rescue, and whether a suspect waits for it.
+CREATE OR REPLACE FUNCTION durableflows_look_around(request jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN jsonb_build_object(
+        'lapsed', ARRAY(SELECT id FROM durableflows_worker WHERE expires_at < clock_timestamp()),
+        'neighbours', ARRAY(SELECT id FROM durableflows_worker WHERE host = request->>'host'),
+        'suspects', EXISTS (
+            SELECT FROM durableflows_work
+            WHERE state = 'suspect' AND request->'workflows' ? workflow
+                AND coalesce(request->'queues' ? queue, true)));
+END $$;
+
+-- A frozen process keeps its transaction's locks, and cancelling its query frees none of them.
+CREATE OR REPLACE FUNCTION durableflows_end_transactions(request jsonb) RETURNS jsonb LANGUAGE sql AS $$
+    SELECT to_jsonb(count(pg_terminate_backend(pid))) FROM pg_stat_activity
+    WHERE starts_with(application_name, request->>'tag') AND xact_start IS NOT NULL
+        AND usename = current_user AND pid <> pg_backend_pid()
+$$;
+
+-- Frees a run whose process died under it. One crash says little, since many runs share a process.
+-- After two with no progress between them it runs alone, and three more there block it.
+CREATE OR REPLACE FUNCTION durableflows_count_crash(run uuid, version text) RETURNS text LANGUAGE plpgsql AS $$
+DECLARE
+    reached int := (
+        SELECT position + (ended_at IS NOT NULL)::int FROM durableflows_workflowstep
+        WHERE run_id = run ORDER BY position DESC LIMIT 1);
+    in_a_row int;
+BEGIN
+    SELECT CASE WHEN crash_position IS NOT DISTINCT FROM reached THEN crashes + 1 ELSE 1 END INTO in_a_row
+    FROM durableflows_work WHERE run_id = run;
+    IF in_a_row >= 5 THEN
+        PERFORM durableflows_release(run, jsonb_build_object('state', 'blocked', 'version', version, 'reason',
+            'Its process died three times while running nothing else. Mend the step, then resume the run.'));
+        RETURN 'blocked';
+    END IF;
+    PERFORM durableflows_release(run, '{"state": "ready", "keep_place": true}');
+    UPDATE durableflows_work
+    SET crashes = in_a_row, crash_position = reached,
+        state = CASE WHEN in_a_row >= 2 AND state <> 'paused' THEN 'suspect' ELSE state END
+    WHERE run_id = run;
+    RETURN 'freed';
+END $$;
+
+-- Frees the runs of request.worker, except those that request.keep maps to their current token.
+-- request.remove also removes the worker, once it owns nothing; request.lapsed, only if its lease is over.
+CREATE OR REPLACE FUNCTION durableflows_free(request jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    worker durableflows_worker;
+    run uuid;
+    freed int := 0;
+    blocked uuid[] := '{}';
+BEGIN
+    SELECT * INTO worker FROM durableflows_worker WHERE id = (request->>'worker')::uuid;
+    IF NOT FOUND OR request ? 'lapsed' AND worker.expires_at >= clock_timestamp() THEN
+        RETURN jsonb_build_object('freed', 0, 'blocked', blocked, 'done', true);
+    END IF;
+    IF request ? 'remove' THEN
+        PERFORM durableflows_end_transactions(jsonb_build_object('tag', 'durableflows ' || worker.id));
+        PERFORM FROM durableflows_worker WHERE id = worker.id FOR UPDATE SKIP LOCKED;
+        IF NOT FOUND THEN
+            RETURN jsonb_build_object('freed', 0, 'blocked', blocked, 'done', false);
+        END IF;
+    END IF;
+
+    FOR run IN
+        SELECT run_id FROM durableflows_work
+        WHERE worker_id = worker.id AND request->'keep'->(run_id::text) IS DISTINCT FROM to_jsonb(token)
+        FOR NO KEY UPDATE SKIP LOCKED
+    LOOP
+        freed := freed + 1;
+        IF NOT request ? 'crashed' OR worker.stopping THEN
+            PERFORM durableflows_release(run, '{"state": "ready", "keep_place": true}');
+        ELSIF durableflows_count_crash(run, worker.version) = 'blocked' THEN
+            blocked := blocked || run;
+        END IF;
+    END LOOP;
+
+    DELETE FROM durableflows_worker WHERE id = worker.id AND request ? 'remove'
+        AND NOT EXISTS (SELECT FROM durableflows_work WHERE worker_id = worker.id);
+    RETURN jsonb_build_object('freed', freed, 'blocked', blocked, 'done', FOUND);
+END $$;
+
+CREATE OR REPLACE FUNCTION durableflows_set_abandoned(request jsonb) RETURNS jsonb LANGUAGE sql AS $$
+    UPDATE durableflows_worker SET abandoned_runs = request->'runs' WHERE id = (request->>'worker')::uuid
+    RETURNING NULL::jsonb
+$$;
+
+CREATE OR REPLACE FUNCTION durableflows_has_abandoned(request jsonb) RETURNS jsonb LANGUAGE sql AS $$
+    SELECT to_jsonb(EXISTS (SELECT FROM durableflows_worker WHERE abandoned_runs ? (request->>'run')))
+$$;
+
+-- For --burst: whether any worker is running something that could make more work due.
+CREATE OR REPLACE FUNCTION durableflows_is_busy(request jsonb) RETURNS jsonb LANGUAGE sql AS $$
+    SELECT to_jsonb(EXISTS (
+        SELECT FROM durableflows_work WHERE (worker_id IS NOT NULL) AND request->'workflows' ? workflow
+            AND coalesce(request->'queues' ? queue, true)
+    ) OR EXISTS (
+        SELECT FROM durableflows_work WHERE state = 'suspect' AND request->'workflows' ? workflow
+            AND coalesce(request->'queues' ? queue, true)))
+$$;
+
+-- The functions for triggers and other languages. They work whatever the caller's search_path is.
+
+CREATE OR REPLACE FUNCTION durableflows_require(holds boolean, message text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT holds THEN
+        RAISE invalid_parameter_value USING MESSAGE = message;
+    END IF;
+END $$;
+
+CREATE OR REPLACE FUNCTION enqueue_workflow(
+    workflow text, args jsonb DEFAULT NULL, key text DEFAULT NULL, queue text DEFAULT NULL,
+    priority int DEFAULT 0, run_after timestamptz DEFAULT NULL, timeout interval DEFAULT NULL,
+    tags jsonb DEFAULT NULL, concurrency_key text DEFAULT NULL, if_exists text DEFAULT NULL
+) RETURNS uuid LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+DECLARE
+    answer jsonb;
+BEGIN
+    args := coalesce(nullif(args, 'null'), '{}');
+    PERFORM
+        durableflows_require(coalesce(length(btrim(workflow)), 0) BETWEEN 1 AND 255,
+            'workflow must be a name of 1 to 255 characters.'),
+        durableflows_require(jsonb_typeof(args) IN ('object', 'array'),
+            'args must be a JSON object (keyword arguments) or array (positional ones).'),
+        durableflows_require(length(key) BETWEEN 1 AND 255, 'key must have 1 to 255 characters.'),
+        durableflows_require(length(queue) BETWEEN 1 AND 100, 'queue must have 1 to 100 characters.'),
+        durableflows_require(length(concurrency_key) BETWEEN 1 AND 255,
+            'concurrency_key must have 1 to 255 characters.'),
+        durableflows_require(priority BETWEEN -100 AND 100, 'priority must be from -100 to 100.'),
+        durableflows_require(isfinite(run_after) AND run_after < '9000-01-01', 'run_after must be before the year 9000.'),
+        durableflows_require(timeout > '0' AND timeout <= '1000 years',
+            'timeout must be longer than zero and at most 1,000 years.'),
+        durableflows_require(jsonb_typeof(tags) = 'object' AND NOT tags @? 'strict $.* ? (@.type() != "string")',
+            'tags must be a JSON object of strings.'),
+        durableflows_require(if_exists IN ('reuse', 'reuse_open'), 'if_exists must be ''reuse'' or ''reuse_open''.');
+
+    answer := durableflows_start(
+        jsonb_strip_nulls(jsonb_build_object(
+            'workflow', btrim(workflow), 'key', key, 'queue', coalesce(queue, ''), 'priority', priority,
+            'at', date_part('epoch', run_after), 'timeout', date_part('epoch', timeout), 'tags', tags,
+            'options', CASE WHEN timeout IS NULL THEN jsonb_build_object('declared_timeout', true) END,
+            'concurrency_key', concurrency_key, 'if_exists', if_exists, 'plain', true))
+        || jsonb_build_object('inputs', jsonb_build_array(jsonb_build_array(args::text)),
+                              'plain_forms', jsonb_build_array(args)));
+    IF answer ? 'conflict' THEN
+        RAISE USING ERRCODE = 'DF002', MESSAGE = answer->>'conflict';
+    END IF;
+    RETURN answer#>>'{ids,0}';
+END $$;
+
+-- False if `dedupe` has been seen before.
+CREATE OR REPLACE FUNCTION signal_workflow(
+    run text, name text, payload jsonb DEFAULT NULL, dedupe text DEFAULT NULL, hold interval DEFAULT NULL
+) RETURNS boolean LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+DECLARE
+    outcome text;
+BEGIN
+    PERFORM
+        durableflows_require(coalesce(length(run), 0) BETWEEN 1 AND 255, 'run must be a key or a run id.'),
+        durableflows_require(coalesce(length(name), 0) BETWEEN 1 AND 255, 'name must have 1 to 255 characters.'),
+        durableflows_require(length(dedupe) BETWEEN 1 AND 255, 'dedupe must have 1 to 255 characters.'),
+        durableflows_require(hold > '0' AND hold <= '1000 years', 'hold must be longer than zero and at most 1,000 years.');
+
+    outcome := durableflows_send(jsonb_strip_nulls(jsonb_build_object(
+        'to', run, 'kind', 'signal', 'name', name, 'payload', coalesce(payload, 'null')::text, 'plain', true,
+        'dedupe', dedupe, 'hold', date_part('epoch', hold))))->>'outcome';
+    IF outcome = 'missing' THEN
+        RAISE 'No run has the key or id %. To keep the signal until it starts, pass hold.', quote_literal(run)
+            USING ERRCODE = 'DF003';
+    ELSIF outcome = 'ended' THEN
+        RAISE 'Run % has ended, so it takes no more signals.', quote_literal(run) USING ERRCODE = 'DF004';
+    END IF;
+    RETURN outcome <> 'duplicate';
+END $$;
+
+CREATE OR REPLACE FUNCTION signal_workflow(
+    run uuid, name text, payload jsonb DEFAULT NULL, dedupe text DEFAULT NULL
+) RETURNS boolean LANGUAGE sql SET search_path FROM CURRENT AS $$
+    SELECT signal_workflow(run::text, name, payload, dedupe)
+$$;
+
+-- A plan cached while a table was empty would scan it when it is full. Every statement here has an
+-- index meant for it, so the entry points leave the planner no other choice.
+DO $$
+DECLARE
+    entry_point regprocedure;
+BEGIN
+    FOR entry_point IN
+        SELECT oid FROM pg_proc
+        WHERE pronamespace = current_schema()::regnamespace AND starts_with(proname, 'durableflows_')
+            AND oidvectortypes(proargtypes) = 'jsonb'
+            AND proname NOT IN ('durableflows_record', 'durableflows_end', 'durableflows_watch')
+    LOOP
+        EXECUTE format(
+            'ALTER FUNCTION %s SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off '
+            'SET jit = off SET plan_cache_mode = force_generic_plan', entry_point);
+    END LOOP;
+END $$;
