@@ -15,8 +15,10 @@ class RetryAfter(Exception):
     """Raised in a step: this attempt failed, and the next one is due after `delay`."""
 
     def __init__(self, delay: float | timedelta, message: str = "") -> None:
-        super().__init__(message or f"Try again after {delay}.")
-        self.delay = delay
+        from durableflows.durations import seconds
+
+        self.delay = seconds(delay, "delay")
+        super().__init__(message or f"Try again after {self.delay:g} s.")
 
 
 class Cancelled(DurableFlowsError):
@@ -68,7 +70,11 @@ class KeyConflict(Refused):
 
 
 class ReplayError(DurableFlowsError):
-    """This code cannot replay the run's history."""
+    """This code cannot replay the run's history. After a mismatch, the attributes describe both sides."""
+
+    position: int | None = None
+    recorded: str = ""
+    found: str = ""
 
 
 class UsageError(DurableFlowsError, NonRetryableError):

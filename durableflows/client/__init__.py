@@ -1,0 +1,1 @@
+"""Starting and steering runs, from outside a workflow or from inside one."""

@@ -1,0 +1,88 @@
+"""What the engine needs from whoever runs it."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from django.db import DatabaseError, transaction
+from django.db.backends.base.base import BaseDatabaseWrapper
+
+from durableflows.engine import announcements
+from durableflows.registry import Definition
+from durableflows.store import history, transactions, wire
+from durableflows.store.records import Claim, Json
+from durableflows.store.sessions import DjangoSession, Session
+
+if TYPE_CHECKING:
+    from durableflows.engine.attempt import Attempt
+
+T = TypeVar("T")
+
+
+class ClaimLost(Exception):
+    """The run has moved on, and nothing was written."""
+
+
+class HistoryStale(Exception):
+    """The history holds more than this execution knows of, so the run must be replayed."""
+
+
+class Host:
+    """Runs everything in the calling thread, on Django's connection. A worker overrides most of this."""
+
+    version = ""  # of the code, as noted on a run that it blocks
+    read_only = False
+
+    def __init__(self, database: str, reader: Session | None = None) -> None:
+        self.database = database
+        self.reader = reader or DjangoSession(database)
+
+    def load_history(self, run: str, position: int) -> history.Page:
+        return history.entries_from(self.reader, run, position)
+
+    def write(self, change: Json) -> Json:
+        """Returns once the change is durable."""
+        try:
+            with transaction.atomic(self.database):
+                answer: Json = DjangoSession(self.database).call("checkpoint", change)
+        except DatabaseError as error:
+            if wire.is_claim_lost(error):
+                raise ClaimLost from error
+            raise
+        return answer
+
+    def finish(self, claim: Claim, change: Json | None) -> None:
+        """Writes the change that releases or ends the run, if there is one to write."""
+        if change is not None:
+            answer = DjangoSession(self.database).call("write", [change])
+            announcements.announce_finish(self.database, claim, change, ended=bool(answer["ended"]))
+
+    def should_hand_back(self) -> bool:
+        """Asked before each attempt of a step."""
+        return False
+
+    def keeps_warm(self, replay_cost: int, wait: float | None) -> bool:
+        return False
+
+    def wait_warm(self, claim: Claim, release: Json) -> Claim | None:
+        """Releases the run but keeps its stack. Returns its next claim, or None if the stack must go."""
+        raise NotImplementedError
+
+    def function_of(self, step: Definition) -> Callable[..., Any]:
+        return step.function
+
+    def run_timed(self, attempt: "Attempt", work: Callable[[], T]) -> T:
+        """Runs an attempt that has a time limit. A thread cannot give itself up, so here none applies."""
+        return work()
+
+    def begin(self, connection: BaseDatabaseWrapper, attempt: "Attempt") -> None:
+        isolation = attempt.step.options.isolation
+        if isolation and not connection.savepoint_ids:
+            transactions.set_isolation(connection, isolation)
+
+    def commit(self, connection: BaseDatabaseWrapper, change: Json) -> Json:
+        """Writes an atomic step's checkpoint, as the last statement of its transaction."""
+        answer: Json = DjangoSession(self.database).call("checkpoint", change)
+        return answer
+
+    def recover_connections(self, error: BaseException) -> None:
+        """Called after a step has failed."""

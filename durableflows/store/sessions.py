@@ -1,0 +1,97 @@
+"""Two ways to call the engine's SQL functions: on Django's connection, or on a worker's own."""
+
+import json
+import threading
+from typing import Any, Protocol
+
+import psycopg
+from django.db import connections
+from psycopg import sql
+
+from durableflows.store import wire
+
+CALL_PREFIX = "SELECT durableflows_"
+
+
+class Session(Protocol):
+    def call(self, function: str, request: Any) -> Any:
+        """Calls durableflows_<function> and returns its decoded answer."""
+
+
+class DjangoSession:
+    """Joins whatever transaction the calling thread has open."""
+
+    def __init__(self, database: str) -> None:
+        self.database = database
+
+    def call(self, function: str, request: Any) -> Any:
+        with connections[self.database].cursor() as cursor:
+            cursor.execute(f"{CALL_PREFIX}{function}(%s::jsonb)::text", [wire.dumps(request)])
+            (answer,) = cursor.fetchone()
+        return None if answer is None else json.loads(answer)
+
+
+class ServiceSession:
+    """A connection of the worker's own, outside Django's pool. It reconnects on the call after a failure.
+
+    Each call is one message and one transaction, so a frozen worker holds no lock on this connection.
+    """
+
+    def __init__(self, database: str, tag: str, timeout: float) -> None:
+        self._wrapper = connections[database]
+        self._tag = tag
+        self._timeout = timeout
+        self._connection: psycopg.Connection[Any] | None = None
+        self._lock = threading.Lock()
+
+    def call(self, function: str, request: Any) -> Any:
+        return self.call_with_text(function, wire.dumps(request))
+
+    def call_with_text(self, function: str, request: str) -> Any:
+        with self._lock:
+            pgconn = self.connect().pgconn
+            statement = self._preamble + wire.call_statement(pgconn, function, request)
+            try:
+                return wire.exchange(pgconn, statement, self._timeout)
+            except psycopg.Error as error:
+                if wire.needs_new_connection(error):
+                    self.close()
+                raise
+
+    def connect(self) -> psycopg.Connection[Any]:
+        if self._connection is None:
+            parameters = {
+                "connect_timeout": max(2, round(self._timeout))
+            } | self._wrapper.get_connection_params()
+            connection = psycopg.connect(**parameters | {"application_name": self._tag}, autocommit=True)
+            wire.detect_dead_peer(connection.pgconn, self._timeout)
+            # Lock-then-read needs a new snapshot for each statement, whatever the server's default is.
+            self._preamble = b"SET TRANSACTION ISOLATION LEVEL READ COMMITTED;"
+            if role := self._wrapper.settings_dict["OPTIONS"].get("assume_role"):
+                self._preamble += (
+                    sql.SQL("SET LOCAL ROLE {};").format(sql.Identifier(role)).as_bytes(connection)
+                )
+            self._connection = connection
+        return self._connection
+
+    def listen(self) -> bool:
+        """Subscribes to hints. False behind a pooler, which would pass them on to its other clients."""
+        pgconn = self.connect().pgconn
+        if wire.exchange(pgconn, b"SELECT pg_backend_pid()", self._timeout) != pgconn.backend_pid:
+            return False
+        wire.exchange(pgconn, b"LISTEN durableflows", self._timeout)
+        return True
+
+    def wait_for_hint(self, timeout: float) -> bool:
+        pgconn = self.connect().pgconn
+        if not wire.drop_notifications(pgconn):
+            if not wire.wait_for_socket(pgconn, timeout):
+                wire.exchange(pgconn, b"SELECT 1", self._timeout)  # silence may be a half-open socket
+            pgconn.consume_input()
+            return wire.drop_notifications(pgconn)
+        return True
+
+    def close(self) -> None:
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            connection.close()

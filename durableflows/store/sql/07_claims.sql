@@ -1,0 +1,132 @@
+-- What is due. A lane is the ready runs of one queue, workflow and priority. Each is found by one
+-- index descent, so runs that a worker cannot take cost it nothing, however many they are.
+CREATE OR REPLACE FUNCTION durableflows_survey(request jsonb) RETURNS json LANGUAGE plpgsql AS $$
+DECLARE
+    began timestamptz := clock_timestamp();
+    lanes json;
+    timer_at timestamptz;
+    inbox_at timestamptz;
+    admissions boolean;
+    paused_queues text[] := ARRAY(SELECT name FROM durableflows_queue WHERE paused);
+BEGIN
+    WITH RECURSIVE lane AS (
+        (SELECT queue, workflow, priority, due_at FROM durableflows_work WHERE state = 'ready'
+         ORDER BY queue, workflow, priority, due_at LIMIT 1)
+        UNION ALL
+        SELECT following.* FROM lane, LATERAL (
+            SELECT queue, workflow, priority, due_at FROM durableflows_work w
+            WHERE state = 'ready' AND (w.queue, w.workflow, w.priority) > (lane.queue, lane.workflow, lane.priority)
+            ORDER BY queue, workflow, priority, due_at LIMIT 1) following
+    )
+    SELECT coalesce(json_agg(json_build_array(queue, workflow, priority, date_part('epoch', due_at))), '[]'),
+        (SELECT due_at FROM durableflows_work WHERE state = 'waiting' AND due_at IS NOT NULL ORDER BY due_at LIMIT 1),
+        (SELECT due_at FROM durableflows_inboxitem WHERE due_at IS NOT NULL ORDER BY due_at LIMIT 1),
+        (SELECT id FROM durableflows_admission ORDER BY id LIMIT 1) IS NOT NULL
+    INTO lanes, timer_at, inbox_at, admissions
+    FROM lane WHERE lane.queue <> ALL (paused_queues);
+
+    RETURN json_build_object(
+        'lanes', lanes, 'timer_at', date_part('epoch', timer_at), 'inbox_at', date_part('epoch', inbox_at),
+        'admissions', admissions, 'paused', paused_queues, 'now', date_part('epoch', durableflows_now()),
+        'cost', date_part('epoch', clock_timestamp() - began));
+END $$;
+
+-- Makes a worker the owner of runs whose work rows are locked, and answers with what it needs to run them.
+CREATE OR REPLACE FUNCTION durableflows_take(worker uuid, runs uuid[], unstarted uuid[]) RETURNS json
+LANGUAGE plpgsql AS $$
+DECLARE
+    claim_token bigint := pg_current_xact_id()::text;  -- never repeats, even after a retry's new row
+    claims json;
+BEGIN
+    WITH owned AS (
+        UPDATE durableflows_work SET state = 'running', worker_id = worker, token = claim_token, woken = false
+        WHERE run_id = ANY (runs) RETURNING run_id, cancel_reason, due_at
+    ), shown AS (
+        UPDATE durableflows_workflowrun SET status = 'running' WHERE id = ANY (runs)
+        RETURNING id, workflow, key, holds_key, queue, priority, input, input_is_plain, options, context, tags,
+            parent_id, history_start, revision, forked_from_id, created_at
+    )
+    SELECT json_build_object('token', claim_token, 'now', date_part('epoch', durableflows_now()),
+        'order', runs,
+        'work', (SELECT json_object_agg(run_id, json_build_array(
+            date_part('epoch', due_at),
+            CASE WHEN cancel_reason IS NOT NULL OR EXISTS (
+                SELECT FROM durableflows_inboxitem i
+                WHERE i.run_id = owned.run_id AND kind IN ('cancel', 'pause', 'terminate') OFFSET 0
+            ) THEN durableflows_steering(run_id, cancel_reason, false) END)) FROM owned),
+        'runs', json_object_agg(id, json_build_array(
+            workflow, key, queue, priority, input, input_is_plain, options, context, tags, parent_id,
+            history_start, revision, id = ANY (unstarted) AND forked_from_id IS NULL))),
+        count(CASE WHEN holds_key AND id = ANY (unstarted) THEN durableflows_adopt_signals(id, key)::text END)
+    INTO claims FROM shown;
+    RETURN claims;
+END $$;
+
+-- Claims up to request.limit runs from request.lanes, by priority and then by age.
+-- With request.queue, all lanes are of that queue and its limits apply. Null: the lease is gone.
+CREATE OR REPLACE FUNCTION durableflows_claim(request jsonb) RETURNS json LANGUAGE plpgsql AS $$
+DECLARE
+    worker uuid := request->>'worker';
+    wanted int := request->'limit';
+    runs uuid[];
+    unstarted uuid[];
+BEGIN
+    -- Held to the commit, so that a rescue cannot remove the lease and miss these runs.
+    PERFORM FROM durableflows_worker WHERE id = worker FOR KEY SHARE;
+    IF NOT FOUND AND worker IS NOT NULL THEN
+        RETURN NULL;
+    END IF;
+    IF request ? 'queue' THEN
+        wanted := least(wanted, durableflows_queue_room(request));
+    END IF;
+
+    SELECT array_agg(run_id), coalesce(array_agg(run_id) FILTER (WHERE token = 0), '{}') INTO runs, unstarted
+    FROM (
+        SELECT head.run_id, head.token FROM jsonb_array_elements(request->'lanes') lane, LATERAL (
+            SELECT run_id, token, priority, due_at FROM durableflows_work
+            WHERE state = 'ready' AND queue = lane->>0 AND workflow = lane->>1 AND priority = (lane->2)::smallint
+                AND due_at >= to_timestamp((lane->3)::float8)
+            ORDER BY due_at LIMIT wanted FOR NO KEY UPDATE SKIP LOCKED) head
+        ORDER BY head.priority DESC, head.due_at LIMIT wanted) picked;
+    IF runs IS NULL THEN
+        RETURN '{"order": []}';
+    END IF;
+
+    IF request ? 'rate' THEN
+        PERFORM durableflows_spend_rate(request, cardinality(runs));
+    END IF;
+    RETURN durableflows_take(worker, runs, unstarted);
+END $$;
+
+CREATE OR REPLACE FUNCTION durableflows_suspects(worker durableflows_worker) RETURNS SETOF uuid
+LANGUAGE sql AS $$
+    SELECT run_id FROM durableflows_work
+    WHERE state = 'suspect' AND worker.workflows ? workflow AND coalesce(worker.queues ? queue, true)
+    LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
+$$;
+
+-- For a process that runs one suspect and nothing else. A suspect has kept its place under every limit.
+CREATE OR REPLACE FUNCTION durableflows_claim_suspect(request jsonb) RETURNS json LANGUAGE plpgsql AS $$
+DECLARE
+    worker durableflows_worker;
+    runs uuid[];
+BEGIN
+    SELECT * INTO worker FROM durableflows_worker WHERE id = (request->>'worker')::uuid FOR KEY SHARE;
+    runs := ARRAY(SELECT durableflows_suspects(worker));
+    RETURN CASE WHEN runs = '{}' THEN '{"order": []}' ELSE durableflows_take(worker.id, runs, '{}') END;
+END $$;
+
+-- Tries again the blocked runs that this worker's code has not blocked yet.
+CREATE OR REPLACE FUNCTION durableflows_unblock(request jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    runs uuid[] := ARRAY(
+        SELECT run_id FROM durableflows_work
+        WHERE state = 'blocked' AND workflow = ANY (ARRAY(SELECT jsonb_array_elements_text(request->'workflows')))
+            AND coalesce(request->'queues' ? queue, true)
+            AND NOT coalesce(blocked_versions ? (request->>'version'), false)
+        LIMIT 1000 FOR NO KEY UPDATE SKIP LOCKED);
+BEGIN
+    UPDATE durableflows_work SET crashes = 0 WHERE run_id = ANY (runs);
+    PERFORM durableflows_wake(runs);
+    RETURN to_jsonb(cardinality(runs));
+END $$;

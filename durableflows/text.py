@@ -1,0 +1,33 @@
+"""Text on its way into a column or onto a screen."""
+
+from datetime import UTC, datetime
+
+from durableflows.exceptions import InvalidValue
+
+
+def storable(text: str, limit: int = 2000) -> str:
+    """Any text, shortened and with what PostgreSQL refuses spelt out."""
+    shortened = text if len(text) <= limit else text[: limit - 1] + "…"
+    return shortened.encode("utf-8", "backslashreplace").decode().replace("\0", "\\x00")
+
+
+def is_storable(text: str, limit: int = 255) -> bool:
+    return 0 < len(text) <= limit and (text.isprintable() or storable(text) == text)
+
+
+def checked_name(value: object, option: str, limit: int = 255) -> str:
+    if not isinstance(value, str) or not is_storable(value, limit):
+        raise InvalidValue(
+            f"{option} must be text of 1 to {limit} characters, with no NUL or lone surrogate; "
+            f"got {storable(repr(value), 80)}.",
+            option,
+        )
+    return str.__str__(value)
+
+
+def utc(timestamp: float) -> datetime:
+    return datetime.fromtimestamp(timestamp, UTC)
+
+
+def clock_time(timestamp: float) -> str:
+    return f"{utc(timestamp):%Y-%m-%d %H:%M:%S} UTC"
