@@ -1,0 +1,165 @@
+"""The loop that keeps a worker's threads supplied with claims."""
+
+import threading
+import time
+from typing import TYPE_CHECKING
+
+import psycopg
+
+from durableflows.conf import config
+from durableflows.store import dispatch
+from durableflows.store.records import Claim, parse_claims
+from durableflows.worker.lanes import Lanes
+from durableflows.worker.outages import Outage, log
+
+if TYPE_CHECKING:
+    from durableflows.worker.process import WorkerProcess
+
+MAX_CLAIM = 128
+# Runs are claimed ahead of a free thread only as far as recent speed says they will start this soon.
+AHEAD_SECONDS = 0.04
+MAX_AHEAD = 64
+STALE_CLAIM = 0.25
+# A hint may have been skipped while another was on its way, so look again this soon, then ever later.
+FIRST_LOOK_AGAIN = 0.01
+SATURATED_LOOK = 0.1
+UNBLOCK_INTERVAL = 2.0
+
+
+class Fetcher:
+    def __init__(self, process: "WorkerProcess") -> None:
+        self._process = process
+        self._pool = process.pool
+        self._session = process.setup.session(process.tag)
+        self._lanes = Lanes(process.setup.queues)
+        self._outage = Outage("fetcher")
+        self._woken = threading.Event()
+        self._look_again = FIRST_LOOK_AGAIN
+        self._next_due_at: float | None = None  # on this host's monotonic clock
+        self._speed_since, self._completed_then, self._ahead = time.monotonic(), 0, 0
+        self._unblock_at = self._reconcile_at = 0.0
+        self._pause = 0.0
+        self._saturated = False  # ready runs are waiting for room here
+        self.found_nothing = False  # in a survey that has just been made
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def hint(self) -> None:
+        """Something may be due. A worker that has its hands full looks when it next has room, or soon."""
+        self._look_again = FIRST_LOOK_AGAIN
+        if not self._saturated:
+            self._woken.set()
+
+    def room_freed(self) -> None:
+        if self._saturated:
+            self._woken.set()
+
+    def step(self) -> None:
+        """Looks for work once."""
+        self._woken.clear()
+        self.found_nothing = False
+        try:
+            self._tidy()
+            self._pause = self._fetch()
+        except psycopg.Error as error:
+            self._reconcile_at = 0  # a claim may have committed without its answer
+            self._pause = self._outage.failed(error)
+        else:
+            self._outage.over()
+
+    def wait(self) -> None:
+        if self._pause > 0:
+            self._woken.wait(self._pause)
+
+    def claim_suspect(self) -> list[Claim]:
+        return parse_claims(self._session.call("claim_suspect", {"worker": self._process.id}))
+
+    def _fetch(self) -> float:
+        """Returns how long to wait, unless woken."""
+        changed = surveyed = False
+        if self._lanes.may_survey:
+            surveyed, seen = True, dispatch.survey(self._session)
+            if changed := dispatch.make_due(self._session, seen, self._process.announce_ended):
+                seen = dispatch.survey(self._session)
+            self._lanes.note_survey(seen)
+            due_at = seen.next_due_at
+            # What stays due though nothing changed is locked by someone else, and is looked at again.
+            is_news = due_at is not None and (due_at > seen.now or changed)
+            self._next_due_at = time.monotonic() + due_at - seen.now if due_at and is_news else None
+            changed = changed and (seen.admissions or any(not lane.queue for lane in seen.lanes))
+            self.found_nothing = not (self._lanes.cursors or changed or (due_at and due_at <= seen.now))
+
+        left_some = self._claim()
+        self._saturated = (
+            left_some  # set before the room is counted, so that a slot freed later wakes this loop
+        )
+        if changed or (left_some and self._room(ahead=False) > 0):
+            return 0
+        return self._next_look(surveyed=surveyed)
+
+    def _next_look(self, *, surveyed: bool) -> float:
+        now, pause = time.monotonic(), min(self._look_again, config().POLL_INTERVAL)
+        self._look_again = pause * 2
+        if self._saturated:
+            pause = min(SATURATED_LOOK, config().POLL_INTERVAL)
+        for lane in self._lanes.cursors:  # ready runs that a limit, or another worker's lock, kept back
+            limits = dispatch.limits_of(lane.queue)
+            if limits and limits.rate:
+                pause = min(pause, max(0.5 / limits.rate, 0.01), 0.04 if limits.rate > 1 else pause)
+        survey_wanted_at = self._next_due_at if surveyed else now
+        if survey_wanted_at is not None:
+            pause = min(pause, max(survey_wanted_at, self._lanes.survey_allowed_at) - now)
+        return pause
+
+    def _room(self, *, ahead: bool) -> int:
+        pool = self._pool
+        return pool.size - pool.active - len(pool.backlog) + (self._ahead if ahead else 0)
+
+    def _claim(self) -> bool:
+        """Returns whether ready runs may be left that only a lack of room kept back."""
+        self._measure_speed()
+        left_some = False
+        for group in dispatch.claim_groups(self._lanes.cursors):
+            # A limit counts claims, so a limited queue's run is claimed only for a thread that is free.
+            room = min(self._room(ahead=not dispatch.limits_of(group[0].queue)), MAX_CLAIM)
+            left_some = left_some or room <= 0
+            if room > 0:
+                lanes = {lane: self._lanes.cursors[lane] for lane in group}
+                claims = dispatch.claim(self._session, self._process.id, lanes, room)
+                self._process.accept(claims)
+                self._lanes.note_claims(claims)
+                if claims:
+                    self._look_again = FIRST_LOOK_AGAIN
+                left_some = (
+                    left_some
+                    or len(claims) == room
+                    or (bool(claims) and len(group) == dispatch.LANES_PER_CLAIM)
+                )
+        return left_some
+
+    def _measure_speed(self) -> None:
+        now, pool = time.monotonic(), self._pool
+        if (elapsed := now - self._speed_since) >= AHEAD_SECONDS:
+            self._ahead = min(
+                int((pool.completed - self._completed_then) * AHEAD_SECONDS / elapsed), MAX_AHEAD
+            )
+            self._speed_since, self._completed_then = now, pool.completed
+            pool.refill_below = self._ahead // 4
+
+    def _tidy(self) -> None:
+        process, now = self._process, time.monotonic()
+        for claim in self._pool.withdraw(older_than=STALE_CLAIM):
+            process.finish(claim, claim.handed_back(untouched=True))
+        if now >= self._reconcile_at:
+            freed = self._session.call("free", {"worker": process.id, "keep": process.owned.copy()})["freed"]
+            self._reconcile_at = now + config().LEASE
+            if freed:
+                log.warning("Handed back %s runs whose claim or release went unanswered.", freed)
+        if now >= self._unblock_at:
+            if retried := self._session.call(
+                "unblock", process.setup.scope() | {"version": process.setup.version}
+            ):
+                log.info("Trying %s blocked runs again under this code.", retried)
+            self._unblock_at = 0 if retried else now + UNBLOCK_INTERVAL
+            process.lender.close_spare()

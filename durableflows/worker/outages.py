@@ -1,0 +1,29 @@
+"""Riding out a database that does not answer."""
+
+import logging
+import random
+
+log = logging.getLogger("durableflows")
+
+
+class Outage:
+    """Logs an outage once, at each end, and paces the tries between."""
+
+    def __init__(self, service: str) -> None:
+        self._service = service
+        self._failures = 0
+
+    def failed(self, error: BaseException) -> float:
+        """Returns how long to pause."""
+        if not self._failures:
+            cause = str(error).strip().partition("\n")[0]
+            log.warning("The %s cannot use the database, and keeps trying: %s", self._service, cause)
+        self._failures += 1
+        return min(0.02 * 2.0 ** min(self._failures - 1, 6), 1) * random.uniform(0.7, 1)
+
+    def over(self) -> bool:
+        """Whether there was one."""
+        failures, self._failures = self._failures, 0
+        if failures:
+            log.info("The %s has the database again.", self._service)
+        return failures > 0
