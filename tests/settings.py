@@ -32,6 +32,11 @@ USE_TZ = True
 TIME_ZONE = "UTC"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+# The test runner swaps the backend only in its own process, and spawned workers must send no mail.
+EMAIL_BACKEND = "django.core.mail.backends.locmem.EmailBackend"
+
+PROVIDER_FAILURE_RATE = 0.0
+PROVIDER_LATENCY = 0.0
 
 INSTALLED_APPS = [
     "django.contrib.admin",
@@ -43,6 +48,8 @@ INSTALLED_APPS = [
     "rest_framework",
     "durableflows",
     "tests.app",
+    "orders_demo.providers",
+    "orders_demo.shop",
 ]
 MIDDLEWARE = [
     "django.contrib.sessions.middleware.SessionMiddleware",

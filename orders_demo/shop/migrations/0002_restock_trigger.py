@@ -19,6 +19,6 @@ CREATE TRIGGER start_restock
 
 
 class Migration(migrations.Migration):
-    dependencies = [("shop", "0001_initial"), ("durableflows", "__latest__")]
+    dependencies = [("shop", "0001_initial"), ("durableflows", "0002_functions")]
 
     operations = [migrations.RunSQL([CREATE], "DROP FUNCTION shop_start_restock CASCADE")]
