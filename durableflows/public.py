@@ -135,3 +135,9 @@ __all__ = [
     "wait_for_signal",
     "workflow",
 ]
+
+from durableflows import outbox as _outbox, schedules as _schedules  # noqa
+from durableflows.outbox import *  # noqa
+from durableflows.schedules import *  # noqa
+
+__all__ += _outbox.__all__ + _schedules.__all__

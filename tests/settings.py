@@ -48,6 +48,7 @@ INSTALLED_APPS = [
     "rest_framework",
     "durableflows",
     "tests.app",
+    "tests.docs.shop",
     "orders_demo.providers",
     "orders_demo.shop",
 ]

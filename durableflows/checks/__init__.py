@@ -6,6 +6,7 @@ from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
 from django.db import connections, router
 
+from durableflows.checks import outbox, schedules  # noqa: F401 - they register their checks
 from durableflows.checks.determinism import check_function
 from durableflows.conf import config
 from durableflows.engine import middleware

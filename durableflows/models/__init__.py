@@ -13,3 +13,6 @@ __all__ = [
     "WorkflowRun",
     "WorkflowStep",
 ]
+from durableflows.models.outbox import *  # noqa: F403
+from durableflows.models.schedules import *  # noqa: F403
+from durableflows.models.audit import *  # noqa: F403

@@ -22,6 +22,7 @@ from durableflows.store.dispatch import LeaseLost
 from durableflows.store.records import Claim, Json
 from durableflows.store.sessions import ServiceSession
 from durableflows.worker.abandoned import Abandoned
+from durableflows.worker.chores import Chores
 from durableflows.worker.fetcher import Fetcher
 from durableflows.worker.host import WorkerHost
 from durableflows.worker.lending import Lender
@@ -76,6 +77,11 @@ class WorkerProcess:
         quiet_for = config().LEASE / 3
         start_service(self.writer.run)
         start_service(partial(listen, self.setup.session(self.tag, quiet_for), quiet_for, self.fetcher.hint))
+        chores = Chores(self.setup.database, self.fetcher.hint)
+        if self.setup.burst:
+            chores.catch_up()
+        else:
+            start_service(partial(chores.run, lambda: self.stopping))
         try:
             while not self.stopping:
                 was_idle = not self.owned

@@ -1,0 +1,1 @@
+"""Optional parts: handlers, backends and middleware that a project switches on in its settings."""
