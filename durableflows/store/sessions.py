@@ -60,7 +60,7 @@ class ServiceSession:
 
     def connect(self) -> psycopg.Connection[Any]:
         if self._connection is None:
-            parameters = {
+            parameters: dict[str, Any] = {
                 "connect_timeout": max(2, round(self._timeout))
             } | self._wrapper.get_connection_params()
             connection = psycopg.connect(**parameters | {"application_name": self._tag}, autocommit=True)

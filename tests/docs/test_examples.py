@@ -40,7 +40,9 @@ def examples():
 @pytest.fixture
 def load(monkeypatch, tmp_path):
     """Imports a page as shop/workflows.py, with a registry that forgets it afterwards."""
-    monkeypatch.setattr(registry, "_definitions", dict(registry.definitions()))
+    others = {name: each for name, each in registry.definitions().items() if not name.startswith("shop.")}
+    monkeypatch.setattr(registry, "_definitions", others)
+    monkeypatch.setattr(registry, "default_name", lambda function: f"shop.{function.__name__}")
     monkeypatch.setitem(sys.modules, "shop", shop)
     monkeypatch.setitem(sys.modules, "shop.models", models)
 
