@@ -1,0 +1,1 @@
+"""What the admin, the REST API and the commands share."""
