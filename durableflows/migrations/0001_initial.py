@@ -137,6 +137,68 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="OutboxSubscription",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                ("handler", models.TextField(db_collation="C")),
+                ("pattern", models.TextField(db_collation="C")),
+                ("queue", models.TextField(db_collation="C")),
+                ("seen_at", models.DateTimeField()),
+                ("caught_up_to", models.BigIntegerField(null=True)),
+            ],
+            options={
+                "default_permissions": (),
+                "constraints": [
+                    models.UniqueConstraint(
+                        fields=("handler", "pattern", "queue"), name="durableflows_subscription"
+                    )
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="OutboxMessage",
+            fields=[
+                ("id", models.UUIDField(editable=False, primary_key=True, serialize=False)),
+                ("topic", models.TextField(db_collation="C")),
+                ("key", models.TextField(blank=True, db_collation="C", null=True)),
+                ("payload", models.TextField()),
+                (
+                    "state",
+                    models.TextField(
+                        choices=[("pending", "Pending"), ("unhandled", "Unhandled"), ("relayed", "Relayed")],
+                        db_collation="C",
+                    ),
+                ),
+                ("sequence", models.BigIntegerField()),
+                ("context", models.TextField(blank=True, null=True)),
+                ("subjects", models.JSONField(blank=True, null=True)),
+                ("subscriptions", models.JSONField(blank=True, null=True)),
+                ("delivery_ids", models.JSONField(blank=True, null=True)),
+                ("position", models.IntegerField(blank=True, null=True)),
+                ("created_at", models.DateTimeField()),
+                ("relayed_at", models.DateTimeField(blank=True, null=True)),
+                (
+                    "run",
+                    models.ForeignKey(
+                        blank=True,
+                        db_constraint=False,
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="messages",
+                        to="durableflows.workflowrun",
+                    ),
+                ),
+            ],
+            options={
+                "permissions": (
+                    ("retry_outboxmessage", "Can retry the deliveries of an outbox message"),
+                    ("skip_outboxmessage", "Can skip the deliveries of an outbox message"),
+                ),
+                "default_permissions": ("view", "delete"),
+            },
+        ),
+        migrations.CreateModel(
             name="InboxItem",
             fields=[
                 ("id", models.BigAutoField(primary_key=True, serialize=False)),
@@ -336,6 +398,46 @@ class Migration(migrations.Migration):
             model_name="workflowrun",
             constraint=models.UniqueConstraint(
                 condition=models.Q(("holds_key", True)), fields=("key",), name="durableflows_run_key"
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="outboxmessage",
+            index=models.Index(fields=["state", "id"], name="durableflows_message_state"),
+        ),
+        migrations.AddIndex(
+            model_name="outboxmessage",
+            index=models.Index(fields=["topic", "id"], name="durableflows_message_topic"),
+        ),
+        migrations.AddIndex(
+            model_name="outboxmessage",
+            index=models.Index(
+                condition=models.Q(("key__isnull", False)),
+                fields=["key", "id"],
+                name="durableflows_message_key",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="outboxmessage",
+            index=models.Index(
+                condition=models.Q(("run__isnull", False)),
+                fields=["run", "position"],
+                name="durableflows_message_run",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="outboxmessage",
+            index=models.Index(
+                condition=models.Q(("relayed_at__isnull", True)),
+                fields=["state", "sequence"],
+                name="durableflows_message_line",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="outboxmessage",
+            index=models.Index(
+                condition=models.Q(("relayed_at__isnull", False)),
+                fields=["relayed_at"],
+                name="durableflows_message_relayed",
             ),
         ),
         migrations.AddIndex(

@@ -1273,6 +1273,24 @@ CREATE OR REPLACE FUNCTION signal_workflow(
     SELECT signal_workflow(run::text, name, payload, dedupe)
 $$;
 
+-- A delivery that is gone was pruned, and so had ended. A message stays while its publisher is open.
+CREATE OR REPLACE FUNCTION durableflows_prune_messages(request jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    cutoff timestamptz := to_timestamp((request->'before')::float8);
+    doomed uuid[] := ARRAY(
+        SELECT id FROM durableflows_outboxmessage m
+        WHERE relayed_at < cutoff
+            AND NOT EXISTS (SELECT FROM durableflows_work WHERE run_id = m.run_id OFFSET 0)
+            AND NOT EXISTS (
+                SELECT FROM durableflows_workflowrun
+                WHERE id = ANY (ARRAY(SELECT jsonb_array_elements_text(m.delivery_ids)::uuid))
+                    AND coalesce(ended_at >= cutoff, true) OFFSET 0)
+        ORDER BY relayed_at LIMIT (request->'limit')::int FOR UPDATE SKIP LOCKED);
+BEGIN
+    DELETE FROM durableflows_outboxmessage WHERE id = ANY (doomed);
+    RETURN to_jsonb(cardinality(doomed));
+END $$;
+
 -- The first page of history of each [run, from] in the request, for as many as fit in one answer.
 CREATE OR REPLACE FUNCTION durableflows_first_pages(request jsonb) RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
