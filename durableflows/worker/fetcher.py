@@ -152,10 +152,12 @@ class Fetcher:
         for claim in self._pool.withdraw(older_than=STALE_CLAIM):
             process.finish(claim, claim.handed_back(untouched=True))
         if now >= self._reconcile_at:
-            freed = self._session.call("free", {"worker": process.id, "keep": process.owned.copy()})["freed"]
+            answer = self._session.call("free", {"worker": process.id, "keep": process.owned.copy()})
             self._reconcile_at = now + config().LEASE
-            if freed:
-                log.warning("Handed back %s runs whose claim or release went unanswered.", freed)
+            if answer["done"]:  # the worker's row is gone
+                raise dispatch.LeaseLost
+            if answer["freed"]:
+                log.warning("Handed back %s runs whose claim or release went unanswered.", answer["freed"])
         if now >= self._unblock_at:
             if retried := self._session.call(
                 "unblock", process.setup.scope() | {"version": process.setup.version}

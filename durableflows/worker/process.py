@@ -118,6 +118,7 @@ class WorkerProcess:
     def stop(self) -> None:
         self.stopping = True
         self.fetcher.wake()
+        log.info("This process takes no more runs, and hands back the %s that it has.", len(self.owned))
 
     def _all_are_idle(self) -> bool:
         if self.reader.call("is_busy", self.setup.scope()):

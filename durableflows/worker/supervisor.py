@@ -57,8 +57,9 @@ class Supervisor:
             signal.set_wakeup_fd(-1)
             for number, handler in handlers.items():
                 signal.signal(number, handler)
-            for closing in (self._session, self._alarm, self._alarm_bell):
-                closing.close()
+            self._session.close()
+            self._alarm.close()
+            self._alarm_bell.close()
 
     def _on_signal(self, number: int, _: object) -> None:
         self._stop_requests += number in STOP_SIGNALS
