@@ -156,6 +156,47 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="Schedule",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                ("name", models.TextField(db_collation="C")),
+                ("workflow", models.TextField(db_collation="C")),
+                ("cron", models.TextField(blank=True, db_default="")),
+                ("every", models.FloatField(blank=True, null=True)),
+                ("timezone", models.TextField()),
+                ("missed", models.TextField()),
+                ("overlap", models.TextField()),
+                ("input", models.TextField()),
+                ("options", models.JSONField(blank=True, null=True)),
+                ("context", models.TextField(blank=True, null=True)),
+                ("declared", models.BooleanField(db_default=False)),
+                ("confirmed_at", models.DateTimeField(blank=True, null=True)),
+                ("superseded", models.JSONField(blank=True, null=True)),
+                ("paused", models.BooleanField(db_default=False)),
+                ("next_at", models.DateTimeField(blank=True, null=True)),
+                ("due_at", models.DateTimeField(blank=True, null=True)),
+                ("revision", models.BigIntegerField(db_default=0)),
+                ("last_at", models.DateTimeField(blank=True, null=True)),
+                ("error", models.TextField(blank=True, db_default="")),
+                ("created_at", models.DateTimeField()),
+                (
+                    "last_run",
+                    models.ForeignKey(
+                        blank=True,
+                        db_constraint=False,
+                        db_index=False,
+                        null=True,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="durableflows.workflowrun",
+                    ),
+                ),
+            ],
+            options={
+                "default_permissions": ("view", "change", "delete"),
+            },
+        ),
+        migrations.CreateModel(
             name="OutboxMessage",
             fields=[
                 ("id", models.UUIDField(editable=False, primary_key=True, serialize=False)),
@@ -399,6 +440,24 @@ class Migration(migrations.Migration):
             constraint=models.UniqueConstraint(
                 condition=models.Q(("holds_key", True)), fields=("key",), name="durableflows_run_key"
             ),
+        ),
+        migrations.AddIndex(
+            model_name="schedule",
+            index=models.Index(
+                condition=models.Q(("declared", False), ("due_at__isnull", False)),
+                fields=["workflow", "due_at"],
+                name="durableflows_schedule_due",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="schedule",
+            index=models.Index(
+                condition=models.Q(("declared", True)), fields=["name"], name="durableflows_schedule_code"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="schedule",
+            constraint=models.UniqueConstraint(fields=("name",), name="durableflows_schedule_name"),
         ),
         migrations.AddIndex(
             model_name="outboxmessage",
