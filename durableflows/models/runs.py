@@ -1,9 +1,12 @@
 from django.db import models
 from django.db.models import Q
-from django.db.models.functions import Lower
+from django.db.models.functions import Collate, Lower, Reverse
 
 from durableflows.models.fields import name_field, run_link
 from durableflows.statuses import RunKind, RunStatus
+
+# Backwards, so that one index finds a key both whole and by its ending, as "4711" in "order-4711".
+BACKWARDS_KEY = Collate(Reverse(Lower("key")), "C")
 
 
 class WorkflowRun(models.Model):
@@ -66,7 +69,7 @@ class WorkflowRun(models.Model):
             models.Index(fields=["status", "id"], name="durableflows_run_status"),
             models.Index(fields=["workflow", "id"], name="durableflows_run_workflow"),
             models.Index(fields=["queue", "id"], name="durableflows_run_queue"),
-            models.Index(Lower("key"), condition=Q(key__isnull=False), name="durableflows_run_key_search"),
+            models.Index(BACKWARDS_KEY, condition=Q(key__isnull=False), name="durableflows_run_key_search"),
             models.Index(
                 fields=["ended_at"], condition=Q(ended_at__isnull=False), name="durableflows_run_ended"
             ),
