@@ -1,5 +1,7 @@
 import django.db.models.deletion
+import django.db.models.functions.comparison
 import django.db.models.functions.text
+import django.utils.timezone
 from django.db import migrations, models
 
 
@@ -134,6 +136,33 @@ class Migration(migrations.Migration):
             ],
             options={
                 "default_permissions": (),
+            },
+        ),
+        migrations.CreateModel(
+            name="AuditEntry",
+            fields=[
+                ("id", models.BigAutoField(primary_key=True, serialize=False)),
+                ("who", models.TextField()),
+                ("action", models.TextField()),
+                ("run_id", models.UUIDField(blank=True, null=True)),
+                ("target", models.TextField(blank=True)),
+                ("detail", models.TextField(blank=True)),
+                (
+                    "via",
+                    models.TextField(choices=[("admin", "Admin"), ("api", "API"), ("command", "Command")]),
+                ),
+                ("created_at", models.DateTimeField(default=django.utils.timezone.now, verbose_name="when")),
+            ],
+            options={
+                "verbose_name_plural": "audit entries",
+                "default_permissions": ("view",),
+                "indexes": [
+                    models.Index(
+                        condition=models.Q(("run_id__isnull", False)),
+                        fields=["run_id", "id"],
+                        name="durableflows_audit_run",
+                    )
+                ],
             },
         ),
         migrations.CreateModel(
@@ -404,7 +433,9 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="workflowrun",
             index=models.Index(
-                django.db.models.functions.text.Lower("key"),
+                django.db.models.functions.comparison.Collate(
+                    django.db.models.functions.text.Reverse(django.db.models.functions.text.Lower("key")), "C"
+                ),
                 condition=models.Q(("key__isnull", False)),
                 name="durableflows_run_key_search",
             ),
