@@ -27,10 +27,19 @@ class Migration(migrations.Migration):
             fields=[
                 ("name", models.TextField(db_collation="C", primary_key=True, serialize=False)),
                 ("paused", models.BooleanField(db_default=False)),
-                ("rate_spent_until", models.DateTimeField(blank=True, null=True)),
             ],
             options={
                 "default_permissions": ("view", "change"),
+            },
+        ),
+        migrations.CreateModel(
+            name="QueueRate",
+            fields=[
+                ("queue", models.TextField(db_collation="C", primary_key=True, serialize=False)),
+                ("spent_until", models.DateTimeField()),
+            ],
+            options={
+                "default_permissions": (),
             },
         ),
         migrations.CreateModel(
@@ -177,6 +186,13 @@ class Migration(migrations.Migration):
             ],
             options={
                 "default_permissions": (),
+                "indexes": [
+                    models.Index(
+                        condition=models.Q(("caught_up_to__isnull", False)),
+                        fields=["caught_up_to"],
+                        name="durableflows_subscription_new",
+                    )
+                ],
                 "constraints": [
                     models.UniqueConstraint(
                         fields=("handler", "pattern", "queue"), name="durableflows_subscription"
@@ -632,7 +648,7 @@ class Migration(migrations.Migration):
             model_name="work",
             index=models.Index(
                 condition=models.Q(("turn__isnull", False)),
-                fields=["queue", "concurrency_key", "turn"],
+                fields=["concurrency_key", "turn"],
                 name="durableflows_work_turns",
             ),
         ),
