@@ -80,6 +80,13 @@ class OutboxSubscription(models.Model):
         constraints = (
             models.UniqueConstraint(fields=["handler", "pattern", "queue"], name="durableflows_subscription"),
         )
+        indexes = (
+            models.Index(
+                fields=["caught_up_to"],
+                condition=Q(caught_up_to__isnull=False),
+                name="durableflows_subscription_new",
+            ),
+        )
 
     def __str__(self) -> str:
         return f"{self.handler} {self.pattern}"

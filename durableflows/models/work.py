@@ -63,7 +63,7 @@ class Work(models.Model):
                 name="durableflows_work_keyed",
             ),
             models.Index(
-                fields=["queue", "concurrency_key", "turn"],
+                fields=["concurrency_key", "turn"],
                 condition=Q(turn__isnull=False),
                 name="durableflows_work_turns",
             ),
@@ -88,17 +88,29 @@ class Admission(models.Model):
 
 
 class Queue(models.Model):
-    """Exists only for a queue that has been paused or has a rate limit."""
+    """Exists only for a queue that has been paused."""
 
     name = name_field(primary_key=True)
     paused = models.BooleanField(db_default=False)
-    rate_spent_until = models.DateTimeField(null=True, blank=True)
 
     class Meta:
         default_permissions = ("view", "change")
 
     def __str__(self) -> str:
         return str(self.name)
+
+
+class QueueRate(models.Model):
+    """Apart from Queue, whose row a user's open transaction may have locked."""
+
+    queue = name_field(primary_key=True)
+    spent_until = models.DateTimeField()
+
+    class Meta:
+        default_permissions = ()
+
+    def __str__(self) -> str:
+        return str(self.queue)
 
 
 class Worker(models.Model):

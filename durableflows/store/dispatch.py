@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from durableflows.conf import QueueLimits, config
 from durableflows.registry import definitions
+from durableflows.store import outbox
 from durableflows.store.records import Claim, Json, parse_claims
 from durableflows.store.sessions import Session
 
@@ -29,7 +30,8 @@ class Survey:
     paused: list[str]  # queues, whose lanes are left out
     timer_at: float | None
     inbox_at: float | None
-    admissions: bool
+    admissions: bool  # held runs may be due, or will be once the messages are relayed
+    messages: bool  # the outbox needs relaying
     now: float
     cost: float  # seconds on the server
 
@@ -40,12 +42,13 @@ class Survey:
 
 def survey(session: Session) -> Survey:
     answer = session.call("survey", {})
+    answer["admissions"] |= answer["messages"]
     return Survey(**answer | {"lanes": {Lane(*lane): due_at for *lane, due_at in answer["lanes"]}})
 
 
 def make_due(session: Session, seen: Survey, on_ended: Callable[[list[str]], None]) -> bool:
     """Does what a survey found waiting to be done before runs can be claimed. True if anything changed."""
-    changes = 0
+    changes = outbox.relay(session, needed=seen.messages)
     if seen.inbox_at is not None and seen.inbox_at <= seen.now:
         delivered = session.call("deliver", {})
         changes += delivered["handled"]

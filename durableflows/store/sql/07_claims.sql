@@ -27,8 +27,8 @@ BEGIN
 
     RETURN json_build_object(
         'lanes', lanes, 'timer_at', date_part('epoch', timer_at), 'inbox_at', date_part('epoch', inbox_at),
-        'admissions', admissions, 'paused', paused_queues, 'now', date_part('epoch', durableflows_now()),
-        'cost', date_part('epoch', clock_timestamp() - began));
+        'admissions', admissions, 'messages', durableflows_needs_relay(), 'paused', paused_queues,
+        'now', date_part('epoch', durableflows_now()), 'cost', date_part('epoch', clock_timestamp() - began));
 END $$;
 
 -- Makes a worker the owner of runs whose work rows are locked, and answers with what it needs to run them.
@@ -87,6 +87,7 @@ BEGIN
             WHERE state = 'ready' AND queue = lane->>0 AND workflow = lane->>1 AND priority = (lane->2)::smallint
                 AND due_at >= to_timestamp((lane->3)::float8)
             ORDER BY due_at LIMIT wanted FOR NO KEY UPDATE SKIP LOCKED) head
+        WHERE NOT EXISTS (SELECT FROM durableflows_queue WHERE name = lane->>0 AND paused OFFSET 0)
         ORDER BY head.priority DESC, head.due_at LIMIT wanted) picked;
     IF runs IS NULL THEN
         RETURN '{"order": []}';

@@ -1,6 +1,6 @@
 -- The instant up to which a rate limit counts as spent. An idle queue saves up one run or 50 ms of them.
 CREATE OR REPLACE FUNCTION durableflows_rate_spent_until(request jsonb) RETURNS timestamptz LANGUAGE sql AS $$
-    SELECT greatest((SELECT rate_spent_until FROM durableflows_queue WHERE name = request->>'queue'),
+    SELECT greatest((SELECT spent_until FROM durableflows_queuerate WHERE queue = request->>'queue'),
                     durableflows_now() - interval '50 milliseconds')
 $$;
 
@@ -25,10 +25,10 @@ BEGIN
 END $$;
 
 CREATE OR REPLACE FUNCTION durableflows_spend_rate(request jsonb, runs int) RETURNS void LANGUAGE sql AS $$
-    INSERT INTO durableflows_queue (name, rate_spent_until)
+    INSERT INTO durableflows_queuerate (queue, spent_until)
     VALUES (request->>'queue',
             durableflows_rate_spent_until(request) + make_interval(secs => runs / (request->'rate')::float8))
-    ON CONFLICT (name) DO UPDATE SET rate_spent_until = excluded.rate_spent_until
+    ON CONFLICT (queue) DO UPDATE SET spent_until = excluded.spent_until
 $$;
 
 -- The note commits with the change that it tells of, so whoever reads it also sees the free slot.
@@ -40,14 +40,39 @@ BEGIN
     RETURN NULL;
 END $$;
 
+-- The next run of a key whose runs go strictly in turn, if it is waiting to be admitted.
+CREATE OR REPLACE FUNCTION durableflows_next_in_turn(run_key text) RETURNS uuid LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (SELECT CASE WHEN state = 'held' THEN run_id END FROM durableflows_work
+            WHERE concurrency_key = run_key AND turn IS NOT NULL ORDER BY turn LIMIT 1);
+END $$;
+
+-- Turns only grow, so an ending can admit its successor with no lock on the key and no further round trip.
+-- Where it finds none, one may be about to commit, and the note covers that.
+CREATE OR REPLACE FUNCTION durableflows_pass_turn() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+    successor uuid := durableflows_next_in_turn(OLD.concurrency_key);
+BEGIN
+    PERFORM FROM durableflows_work WHERE run_id = successor AND state || '' = 'held' FOR NO KEY UPDATE SKIP LOCKED;
+    IF FOUND THEN
+        UPDATE durableflows_work SET state = 'ready', due_at = durableflows_now() WHERE run_id = successor;
+    ELSE
+        INSERT INTO durableflows_admission (queue, concurrency_key) VALUES (OLD.queue, OLD.concurrency_key);
+    END IF;
+    RETURN NULL;
+END $$;
+
 CREATE OR REPLACE TRIGGER durableflows_key_arrived AFTER INSERT ON durableflows_work FOR EACH ROW
     WHEN (NEW.state = 'held' AND NEW.announce) EXECUTE FUNCTION durableflows_note_admission();
 CREATE OR REPLACE TRIGGER durableflows_key_moved AFTER UPDATE OF state ON durableflows_work FOR EACH ROW
-    WHEN (NEW.concurrency_key IS NOT NULL AND NEW.state <> 'ready') EXECUTE FUNCTION durableflows_note_admission();
+    WHEN (NEW.concurrency_key IS NOT NULL AND NEW.state <> 'ready' AND (NEW.turn IS NULL OR NEW.state = 'held'))
+    EXECUTE FUNCTION durableflows_note_admission();
 CREATE OR REPLACE TRIGGER durableflows_key_left AFTER DELETE ON durableflows_work FOR EACH ROW
-    WHEN (OLD.concurrency_key IS NOT NULL) EXECUTE FUNCTION durableflows_note_admission();
+    WHEN (OLD.concurrency_key IS NOT NULL AND OLD.turn IS NULL) EXECUTE FUNCTION durableflows_note_admission();
+CREATE OR REPLACE TRIGGER durableflows_turn_over AFTER DELETE ON durableflows_work FOR EACH ROW
+    WHEN (OLD.turn IS NOT NULL) EXECUTE FUNCTION durableflows_pass_turn();
 
--- The held runs of one key that may go now.
+-- The held runs of one key that its limit lets go now.
 CREATE OR REPLACE FUNCTION durableflows_admissible(key_queue text, run_key text, per_key int) RETURNS uuid[]
 LANGUAGE plpgsql AS $$
 DECLARE
@@ -56,12 +81,6 @@ DECLARE
     head record;
     room int;
 BEGIN
-    SELECT run_id, state INTO head FROM durableflows_work
-    WHERE queue = key_queue AND concurrency_key = run_key AND turn IS NOT NULL ORDER BY turn LIMIT 1;
-    IF FOUND THEN
-        RETURN CASE WHEN head.state = 'held' THEN ARRAY[head.run_id] END;
-    END IF;
-
     SELECT priority INTO head FROM durableflows_work
     WHERE queue = key_queue AND concurrency_key = run_key AND turn IS NULL AND state = 'held'
     ORDER BY priority DESC, due_at LIMIT 1;
@@ -79,21 +98,26 @@ BEGIN
 END $$;
 
 -- Moves held runs to the back of their queue. `per_key` maps queues to their concurrency_per_key.
+-- Answers with a number that is 0 if it admitted nothing and calling again would not help.
 CREATE OR REPLACE FUNCTION durableflows_admit(request jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
+    page CONSTANT int := 2000;
     noted record;
     chosen uuid[];
     locked uuid[];
     admitted int := 0;
+    notes_read int := 0;
 BEGIN
     PERFORM pg_advisory_xact_lock(hashtext('durableflows.admit'), 0);
     FOR noted IN
         WITH notes AS (
             DELETE FROM durableflows_admission
-            WHERE id = ANY (ARRAY(SELECT id FROM durableflows_admission ORDER BY id LIMIT 1000)) RETURNING *)
-        SELECT queue, concurrency_key FROM notes GROUP BY 1, 2 ORDER BY min(id)
+            WHERE id = ANY (ARRAY(SELECT id FROM durableflows_admission ORDER BY id LIMIT page)) RETURNING *)
+        SELECT queue, concurrency_key, count(*) AS notes FROM notes GROUP BY 1, 2 ORDER BY min(id)
     LOOP
-        chosen := durableflows_admissible(noted.queue, noted.concurrency_key, (request->'per_key'->noted.queue)::int);
+        notes_read := notes_read + noted.notes;
+        chosen := durableflows_admissible(noted.queue, noted.concurrency_key, (request->'per_key'->noted.queue)::int)
+            || array_remove(ARRAY[durableflows_next_in_turn(noted.concurrency_key)], NULL);
         CONTINUE WHEN coalesce(cardinality(chosen), 0) = 0;
         locked := ARRAY(
             SELECT run_id FROM durableflows_work WHERE run_id = ANY (chosen) AND state || '' = 'held'
@@ -109,5 +133,5 @@ BEGIN
     IF admitted > 0 THEN
         PERFORM durableflows_hint();
     END IF;
-    RETURN to_jsonb(admitted);
+    RETURN to_jsonb(admitted + (notes_read = page)::int);
 END $$;
