@@ -1,0 +1,1 @@
+"""The Django project that is measured. It runs in processes of its own, in either environment."""
