@@ -1,4 +1,10 @@
 from django.contrib import admin
-from django.urls import path
+from django.urls import include, path
 
-urlpatterns = [path("admin/", admin.site.urls)]
+from durableflows.contrib.metrics import MetricsView
+
+urlpatterns = [
+    path("admin/", admin.site.urls),
+    path("api/workflows/", include("durableflows.api.urls")),
+    path("metrics", MetricsView.as_view(token="scrape-me")),
+]

@@ -47,6 +47,10 @@ class Action:
     statuses: tuple[RunStatus, ...]  # of the runs that it is worth offering for
     function: Callable[..., Outcome]
 
+    @property
+    def summary(self) -> str:
+        return _SUMMARIES[self.name]
+
 
 def perform(action: str, handle: Handle[Any] | None, *, who: object, via: str, **parameters: Any) -> Outcome:
     """Acts and writes the audit entry, in one transaction. The caller has checked the permission.
@@ -105,6 +109,11 @@ def record(
         target=storable(target),
         detail=storable(detail),
     )
+
+
+def record_export(run: WorkflowRun, *, who: object, via: str) -> None:
+    """An export hides no secret, so it is recorded like an action."""
+    record(run._state.db or "default", "export", who=who, via=via, run=run.pk, target=run.workflow)
 
 
 def startable() -> dict[str, Definition]:
@@ -220,6 +229,19 @@ def _fork(handle: Handle[Any], *, from_step: int | str, key: str | None = None) 
     return Outcome(fork, detail=f"from {from_step} as {fork.id}")
 
 
+_SUMMARIES = {
+    "start": "Start a run.",
+    "signal": "Send a signal to a run.",
+    "query": "Call a run's on_query() handler. Needs no worker.",
+    "ask": "Send a signal that the run validates and answers.",
+    "cancel": "Raise Cancelled in a run, so that it cleans up and ends.",
+    "terminate": "End a run with no clean-up.",
+    "pause": "Hold a run after its current step.",
+    "resume": "Let a paused run go on, or try a blocked one again.",
+    "retry": "Continue a failed run at what failed, or try a blocked one again.",
+    "fork": "Start a new run on a copy of the history before a step.",
+    "delete": "Erase an ended run, with its history and children.",
+}
 _ALL = tuple(RunStatus)
 _MOVING = (RunStatus.QUEUED, RunStatus.RUNNING, RunStatus.WAITING)
 

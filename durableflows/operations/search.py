@@ -1,16 +1,19 @@
 """Finding runs, through indexes only."""
 
 import json
+import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from datetime import datetime
+from typing import Any
 from uuid import UUID
 
 from django.db.models import Func, JSONField, Q, QuerySet, TextField, Value
 from django.db.models.functions import Cast, Concat, Lower, Reverse
 
+from durableflows.client import polling
 from durableflows.client.handles import Handle, get_handle
-from durableflows.exceptions import RunNotFound
+from durableflows.exceptions import InvalidValue, RunNotFound
 from durableflows.models import WorkflowRun
 from durableflows.models.runs import BACKWARDS_KEY
 from durableflows.options import checked_tags, timestamp
@@ -98,7 +101,7 @@ def narrowed(runs: QuerySet[WorkflowRun], condition: Q) -> QuerySet[WorkflowRun]
     return runs.filter(pk__in=ids) if len(ids) <= FEW_MATCHES else runs.alias(**terms).filter(condition)
 
 
-def find_handle(database: str, key_or_id: str) -> Handle[object]:
+def find_handle(database: str, key_or_id: str) -> Handle[Any]:
     """Forgives stray spaces, but never guesses: an action must not reach a run that was not named."""
     with suppress(RunNotFound):
         return get_handle(key_or_id, database=database)
@@ -109,3 +112,24 @@ def find_handle(database: str, key_or_id: str) -> Handle[object]:
         if near is None:
             raise
         raise RunNotFound(f"{error} Did you mean {near.key or str(near.pk)!r}?") from None
+
+
+def load_run(handle: Handle[Any], wait: float = 0) -> WorkflowRun:
+    """The run's row, once it has ended or `wait` seconds have passed."""
+    row = WorkflowRun.objects.using(handle.database).filter(pk=handle.id)
+    for pause in polling.pauses(wait):
+        if not row.filter(ended_at=None).exists():
+            break
+        time.sleep(pause)
+    if (run := row.first()) is None:
+        raise RunNotFound(f"Run {handle.id} has been deleted.")
+    return run
+
+
+def parse_tags(pairs: Collection[str]) -> dict[str, str]:
+    """Tags as people type them: name=value."""
+    parts = [pair.partition("=") for pair in pairs]
+    tags = {name.strip(): value.strip() for name, _, value in parts}
+    if len(tags) < len(parts) or not all(name and value for name, value in tags.items()):
+        raise InvalidValue("Give each tag once, as name=value.", "tag")
+    return checked_tags(tags, "tag")

@@ -20,7 +20,8 @@ from durableflows.codec.hiding import HIDDEN, is_secret_name, named_arguments
 from durableflows.codec.plain import flatten
 from durableflows.codec.showing import UNREADABLE
 from durableflows.exceptions import InvalidValue
-from durableflows.models import FailedAttempt, InboxItem, WorkflowRun, WorkflowStep
+from durableflows.models import FailedAttempt, InboxItem, Worker, WorkflowRun, WorkflowStep
+from durableflows.operations.health import Health
 from durableflows.options import timestamp
 from durableflows.registry import definitions
 from durableflows.statuses import EntryKind, EntryStatus, InboxKind
@@ -118,6 +119,29 @@ def describe_history(
     return {
         "entries": [_entry(run, row, attempts[row.position], as_text) for row in page],
         "next": rows[limit].position if len(rows) > limit else None,
+    }
+
+
+def describe_health(state: Health) -> Json:
+    return {
+        "ok": not state.problems,
+        "problems": [asdict(problem) for problem in state.problems],
+        "blocked": asdict(state.blocked),
+        "queues": [asdict(queue) for queue in state.queues],
+        "workers": [describe_worker(worker) for worker in state.workers],
+    }
+
+
+def describe_worker(worker: Worker) -> Json:
+    return {
+        "id": str(worker.pk),
+        "host": worker.host,
+        "pid": worker.pid,
+        "threads": worker.threads,
+        "queues": worker.queues,
+        "version": worker.version,
+        "stopping": worker.stopping,
+        "started_at": iso(worker.started_at),
     }
 
 
