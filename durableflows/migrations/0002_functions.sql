@@ -153,6 +153,10 @@ DECLARE
     due timestamptz := greatest(moment, to_timestamp((request->>'at')::float8),
                                 moment + make_interval(secs => (request->>'delay')::float8));
     first_microsecond bigint := date_part('epoch', moment) * 1e6;
+    -- A retry or a fork gets the timeout anew.
+    kept_options jsonb := CASE WHEN request ? 'timeout'
+        THEN coalesce(request->'options', '{}') || jsonb_build_object('timeout', request->'timeout')
+        ELSE request->'options' END;
     digests jsonb;
     runs uuid[];
     answer jsonb;
@@ -171,7 +175,7 @@ BEGIN
             SELECT durableflows_new_id(first_microsecond + ordinal), request->>'workflow',
                 coalesce(request->>'kind', 'workflow'), 'queued', request->>'key', request ? 'key',
                 request->>'queue', coalesce((request->'priority')::smallint, 0), request->>'concurrency_key',
-                given->>0, request ? 'plain', digests, given->1, request->'options', request->>'context',
+                given->>0, request ? 'plain', digests, given->1, kept_options, request->>'context',
                 request->'tags', (request->>'parent')::uuid, request ? 'detached', moment
             FROM jsonb_array_elements(request->'inputs') WITH ORDINALITY AS inputs (given, ordinal)
             ON CONFLICT (key) WHERE holds_key DO NOTHING
@@ -478,7 +482,10 @@ LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM durableflows_adopt_signals(id, key) FROM durableflows_workflowrun WHERE key = run_key AND holds_key;
     DELETE FROM durableflows_inboxitem WHERE id = item AND run_id IS NULL AND until <= durableflows_now();
-    UPDATE durableflows_inboxitem SET due_at = until WHERE id = item AND run_id IS NULL;
+    -- A first claim skips a signal that is locked, as this one is now. So look again, ever more rarely.
+    UPDATE durableflows_inboxitem
+    SET due_at = least(until, durableflows_now() + greatest(durableflows_now() - sent_at, '1 second'))
+    WHERE id = item AND run_id IS NULL;
 END $$;
 
 -- Turns due inbox items into wake-ups and steering: everyone's, or the steering of request.run.
@@ -553,7 +560,8 @@ BEGIN
             UPDATE durableflows_inboxitem SET due_at = NULL WHERE id = ANY (batch.items);
         END IF;
         IF batch.steered OR batch.children > 0 THEN
-            DELETE FROM durableflows_inboxitem WHERE id = ANY (batch.items) AND kind <> 'signal' AND kind <> 'ask';
+            -- The || keeps the planner from scanning the whole partial index on these kinds.
+            DELETE FROM durableflows_inboxitem WHERE id = ANY (batch.items) AND kind || '' NOT IN ('signal', 'ask');
         END IF;
         handled := handled + cardinality(batch.items);
     END LOOP;
@@ -693,6 +701,9 @@ BEGIN
         UPDATE durableflows_workflowrun SET subjects = effects->'subjects' WHERE id = run;
     END IF;
     IF effects ? 'timeout' THEN
+        UPDATE durableflows_workflowrun
+        SET options = (options - 'declared_timeout') || jsonb_build_object('timeout', effects->'timeout')
+        WHERE id = run;
         PERFORM durableflows_set_timeout(ARRAY[run], 'cancel', due_at, (effects->'timeout')::float8)
         FROM durableflows_work WHERE run_id = run;
     END IF;
@@ -824,6 +835,8 @@ BEGIN
     )
     INSERT INTO durableflows_work (run_id, workflow, queue, priority, concurrency_key, state, due_at, token, announce)
     SELECT *, durableflows_due_state(queue, concurrency_key), durableflows_now(), -1, true FROM reopened;
+    PERFORM durableflows_set_timeout(ARRAY[id], 'cancel', durableflows_now(), (options->'timeout')::float8)
+    FROM durableflows_workflowrun WHERE id = (request->>'run')::uuid AND options ? 'timeout';
     RETURN NULL;
 END $$;
 
@@ -1261,8 +1274,12 @@ BEGIN
         durableflows_require(isfinite(run_after) AND run_after < '9000-01-01', 'run_after must be before the year 9000.'),
         durableflows_require(timeout > '0' AND timeout <= '1000 years',
             'timeout must be longer than zero and at most 1,000 years.'),
-        durableflows_require(jsonb_typeof(tags) = 'object' AND NOT tags @? 'strict $.* ? (@.type() != "string")',
-            'tags must be a JSON object of strings.'),
+        durableflows_require(CASE WHEN jsonb_typeof(tags) <> 'object' THEN false ELSE (
+                SELECT count(*) <= 32 AND bool_and(jsonb_typeof(value) = 'string'
+                    AND length(name) BETWEEN 1 AND 255 AND length(value#>>'{}') BETWEEN 1 AND 255)
+                FROM jsonb_each(tags) AS tag (name, value)) END,
+            'tags must be a JSON object of at most 32 strings, each of 1 to 255 characters.'),
+        durableflows_require(if_exists IS NULL OR key IS NOT NULL, 'if_exists needs a key.'),
         durableflows_require(if_exists IN ('reuse', 'reuse_open'), 'if_exists must be ''reuse'' or ''reuse_open''.');
 
     answer := durableflows_start(
