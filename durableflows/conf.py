@@ -186,6 +186,7 @@ def _webhooks(value: object, path: str) -> dict[str, Webhook]:
 @dataclass(frozen=True)
 class Email:
     backend: str = _option(checked_name, lambda: "django.core.mail.backends.smtp.EmailBackend")
+    mailer: str | None = _option(checked_name)  # in place of `backend`, for a project that sets MAILERS
     timeout: float = _option(_duration, lambda: 30.0)
     retry: Retry = _option(_retry, lambda: PATIENT_RETRY)
     queue: str | None = _option(_queue)

@@ -3,14 +3,14 @@
 from contextlib import suppress
 from typing import Any
 
+from django.conf import settings
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import setting_changed
 from django.dispatch import receiver
-from django.utils.module_loading import import_string
 
-from durableflows.conf import config
 from durableflows.contrib import mail, webhooks
+from durableflows.exceptions import UsageError
 
 
 @receiver(setting_changed)
@@ -23,18 +23,17 @@ def install_handlers(setting: str = "DURABLEFLOWS", **_: object) -> None:
 
 @checks.register("durableflows")
 def check_email(**_: Any) -> list[checks.CheckMessage]:
+    used = [each.get("BACKEND") for each in getattr(settings, "MAILERS", {}).values()]
+    used = used or [getattr(settings, "EMAIL_BACKEND", None)]
     try:
-        backend = import_string(config().EMAIL.backend)
+        if f"{mail.__name__}.{mail.EmailBackend.__name__}" in used:
+            mail.real_backend()
     except ImproperlyConfigured:
-        return []
-    except ImportError as error:
-        problem = f"cannot be loaded: {error}"
-    else:
-        if not (isinstance(backend, type) and issubclass(backend, mail.EmailBackend)):
-            return []
-        problem = "would put each e-mail back in the outbox."
-    hint = "Name the backend that really sends, such as 'django.core.mail.backends.smtp.EmailBackend'."
-    return [checks.Error(f"DURABLEFLOWS['EMAIL']['backend'] {problem}", hint, id="durableflows.E030")]
+        pass  # check_settings() reports it
+    except (ImportError, UsageError) as error:
+        hint = "In DURABLEFLOWS['EMAIL'], name the backend or the mailer that really sends."
+        return [checks.Error(f"Workers could send no e-mail: {error}", hint, id="durableflows.E030")]
+    return []
 
 
 install_handlers()

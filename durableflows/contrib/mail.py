@@ -12,7 +12,8 @@ from smtplib import SMTPDataError, SMTPRecipientsRefused
 from typing import Any
 
 from django.conf import settings
-from django.core.mail import EmailMessage, EmailMultiAlternatives, get_connection
+from django.core import mail as django_mail
+from django.core.mail import EmailMessage, EmailMultiAlternatives
 from django.core.mail.backends.base import BaseEmailBackend
 from django.db import Error as DatabaseError
 from django.db import transaction
@@ -28,17 +29,27 @@ from durableflows.outbox import Message, outbox_handler, publish
 
 TOPIC = "durableflows.email"
 # What a subclass could override to change the e-mail, which a worker rebuilds from its attributes alone.
-RENDERING = ("message", "recipients", "_create_message", "_create_attachments", "_create_attachment")
+RENDERING = (
+    "message",
+    "recipients",
+    "_create_message",
+    "_create_attachments",
+    "_create_attachment",
+    "_add_bodies",
+    "_add_attachments",
+    "_add_attachment",
+)
 
 
 class EmailBackend(BaseEmailBackend):
     """Nothing is sent unless the caller's transaction commits."""
 
     def __init__(self, fail_silently: bool = False, database: str | None = None, **kwargs: Any) -> None:
-        super().__init__(fail_silently=fail_silently)
-        self.database = database
-        if given := sorted(name for name, value in kwargs.items() if value is not None):
+        if given := [name for name in ("host", "port", "username", "password") if kwargs.pop(name, None)]:
             raise UsageError(f"A worker sends e-mail with its own settings, so it cannot be given {given}.")
+        super().__init__(**kwargs)
+        self.fail_silently = fail_silently
+        self.database = database
 
     def send_messages(self, email_messages: Sequence[EmailMessage]) -> int:
         return sum(self._publish(_as_payload(each)) for each in email_messages if each.recipients())
@@ -89,7 +100,7 @@ def _as_payload(mail: EmailMessage) -> dict[str, Any]:
     attributes = {name: getattr(mail, name) for name in ("content_subtype", "encoding")} | vars(mail)
     attributes |= {name: list(map(str, attributes[name])) for name in ("to", "cc", "bcc", "reply_to")}
     attributes["extra_headers"] = {name: str(text) for name, text in mail.extra_headers.items()}
-    plain = {name: _plain(value) for name, value in attributes.items() if name != "connection"}
+    plain = {name: _plain(value) for name, value in attributes.items() if name.strip("_") != "connection"}
     # Other attributes are for the real backend, such as a provider's tags.
     kept = {name: value for name, value in plain.items() if name in usual or _is_storable(value)}
     # Pages and logs hide what is named a secret, and a body can hold a link that resets a password.
@@ -126,11 +137,26 @@ def _rebuilt(message: Message) -> EmailMessage:
     return mail
 
 
-def send_email(message: Message) -> None:
+def real_backend() -> BaseEmailBackend:
     options = config().EMAIL
-    backend = get_connection(options.backend, timeout=settings.EMAIL_TIMEOUT or options.timeout)
+    backend: BaseEmailBackend
+    if not (hasattr(settings, "MAILERS") and hasattr(django_mail, "mailers")):  # since Django 6.1
+        backend = django_mail.get_connection(options.backend)
+    elif options.mailer in settings.MAILERS:
+        backend = django_mail.mailers[options.mailer]
+    else:
+        raise UsageError("DURABLEFLOWS['EMAIL']['mailer'] must name the entry of MAILERS that really sends.")
     if isinstance(backend, EmailBackend):
-        raise UsageError("DURABLEFLOWS['EMAIL']['backend'] must be a backend that really sends.")
+        raise UsageError(
+            "DURABLEFLOWS['EMAIL'] names a backend that would put each e-mail back in the outbox."
+        )
+    if getattr(backend, "timeout", 0) is None:  # SMTP would wait for ever
+        vars(backend)["timeout"] = options.timeout
+    return backend
+
+
+def send_email(message: Message) -> None:
+    backend = real_backend()
     try:
         sent = backend.send_messages([_rebuilt(message)])
     except (SMTPRecipientsRefused, SMTPDataError) as error:
@@ -139,7 +165,7 @@ def send_email(message: Message) -> None:
             raise NonRetryableError(f"The mail server refused the e-mail for good: {error}") from error
         raise
     if sent == 0:
-        raise ConnectionError(f"{options.backend} did not send the e-mail.")
+        raise ConnectionError(f"{type(backend).__module__} did not send the e-mail.")
 
 
 def install() -> None:
