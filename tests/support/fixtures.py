@@ -2,7 +2,14 @@ import psycopg
 import pytest
 from django.db import connection
 
+from durableflows.testing import plugin
 from tests.support.workers import Workers
+
+
+def pytest_configure(config):
+    """Where the package is installed, its entry point has loaded the plugin that gives `flows` already."""
+    if not config.pluginmanager.is_registered(plugin):
+        config.pluginmanager.register(plugin, "durableflows")
 
 
 @pytest.fixture
@@ -26,11 +33,3 @@ def other_connection(transactional_db):
     """A second session, for holding a transaction open."""
     with psycopg.connect(**connection.get_connection_params(), autocommit=True) as other:
         yield other
-
-
-@pytest.fixture
-def flows(db):
-    from durableflows.testing import Flows
-
-    with Flows() as entered:
-        yield entered

@@ -1,0 +1,30 @@
+"""The pytest plugin. It touches Django only once a test asks for `flows`."""
+
+from collections.abc import Generator, Iterator
+from typing import TYPE_CHECKING
+
+import pytest
+
+if TYPE_CHECKING:
+    from durableflows.testing.flows import Flows
+
+_FLOWS = pytest.StashKey["Flows"]()
+
+
+@pytest.fixture
+def flows(request: pytest.FixtureRequest, db: None) -> Iterator["Flows"]:
+    """Runs workflows in the test's thread, on a clock that the test moves. Needs pytest-django."""
+    from durableflows.testing.flows import Flows
+
+    with Flows() as entered:
+        request.node.stash[_FLOWS] = entered
+        yield entered
+        del request.node.stash[_FLOWS]
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    report = yield
+    if report.failed and _FLOWS in item.stash and (histories := item.stash[_FLOWS].histories()):
+        report.sections.append(("Workflow histories", histories))
+    return report
