@@ -1064,8 +1064,10 @@ BEGIN
         RETURN NULL;
     END IF;
     SELECT least(per_key - count(*), fair_share - count(*) FILTER (WHERE state = 'ready' AND priority >= head.priority))
-    INTO room FROM durableflows_work
-    WHERE queue = key_queue AND concurrency_key = run_key AND turn IS NULL AND state IN ('ready', 'running', 'suspect');
+    INTO room FROM unnest(ARRAY['ready', 'running', 'suspect']) in_slot, LATERAL (
+        -- One descent for each state. IN could be planned as a filter over all of the key's held runs.
+        SELECT state, priority FROM durableflows_work
+        WHERE queue = key_queue AND concurrency_key = run_key AND turn IS NULL AND state = in_slot OFFSET 0) admitted;
 
     RETURN ARRAY(
         SELECT run_id FROM durableflows_work
