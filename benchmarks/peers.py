@@ -52,6 +52,7 @@ def python_for(engine: str) -> Path:
 def temporal_server(log: Path) -> Iterator[str]:
     """A new in-memory server on loopback, so that it is empty, and idles through no other measurement."""
     port = free_port()
+    address = f"127.0.0.1:{port}"
     with log.open("a") as output:
         server = subprocess.Popen(
             [
@@ -66,14 +67,17 @@ def temporal_server(log: Path) -> Iterator[str]:
             start_new_session=True,
         )
 
-    def is_listening() -> bool:
+    def is_serving() -> bool:
         if server.poll() is not None:
             raise BenchmarkError(f"Temporal's server did not start. See {log}.")
         with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
+            if probe.connect_ex(("127.0.0.1", port)):
+                return False
+        asking = ("temporal", "workflow", "count", f"--address={address}", "--namespace=default")
+        return subprocess.run(asking, capture_output=True, check=False).returncode == 0
 
     try:
-        wait_until(is_listening, "Temporal's server")
-        yield f"127.0.0.1:{port}"
+        wait_until(is_serving, "Temporal's server")
+        yield address
     finally:
         kill(server)

@@ -38,10 +38,11 @@ elif _engine == "durableflows":
         "django.contrib.messages",
         "django.contrib.sessions",
         "django.contrib.staticfiles",
+        *_tasks_apps,
         "rest_framework",
         "durableflows",
     ]
-    TASKS = {"default": {"BACKEND": "durableflows.contrib.tasks.Backend"}}
+    TASKS = {"default": {"BACKEND": "durableflows.contrib.tasks.DurableFlowsBackend"}}
     ROOT_URLCONF = "benchmarks.project.urls"
     ALLOWED_HOSTS = ["testserver"]
     STATIC_URL = "/static/"

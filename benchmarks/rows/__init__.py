@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from benchmarks.lab import Lab
 from benchmarks.results import Sheet
-from benchmarks.rows import cliffs, footprint, growth, speed, starting
+from benchmarks.rows import cliffs, footprint, growth, operating, speed, starting
 
 Row = Callable[[Lab, Sheet], None]
 
@@ -22,11 +22,13 @@ _ORDER: tuple[Row, ...] = (
     growth.waits,
     growth.values,
     growth.fan_out,
+    operating.replay,
     cliffs.unknown,
     cliffs.held,
     cliffs.stale_plans,
     cliffs.old_snapshot,
     cliffs.sleepers,
+    operating.pages,
     cliffs.ended,
 )
 ROWS = {row.__name__.replace("_", "-"): row for row in _ORDER}

@@ -24,7 +24,6 @@ WALL = "s"
 CPU = "CPU s"
 PER_STEP = "ms/step"
 PER_RUN = "ms/run"
-REPLAY = "CPU s to replay"
 BRANCHES = "steps/s"
 # What "the same cost" is taken to mean: the allowance of "at most 12x for 10x the work".
 SAME_COST = 1.2
@@ -45,7 +44,7 @@ def _long_run(lab: Lab, steps: int, runs: int) -> Figures:
     with lab.fresh() as site:
         figures = {PER_STEP: _one_at_a_time(site, "long_run", runs, steps)[WALL] * 1000 / steps}
         if runs == 1:
-            figures[REPLAY] = site.call("own_calls.replay_cpu", steps=steps)
+            figures[CPU] = site.call("own_calls.replay_cpu", steps=steps)
     return figures
 
 
@@ -59,7 +58,7 @@ def long_run(lab: Lab, sheet: Sheet) -> None:
         {long: partial(measure, lab.scaled(10_000), 1), short: partial(measure, 100, lab.scaled(20, 2))},
     )
     sheet.compare("cost per step in a run of 10,000 vs 100", long, short, PER_STEP, "at most", SAME_COST)
-    sheet.limit("loading and replaying 10,000 steps", long, REPLAY, "under", 0.25)
+    sheet.limit("loading and replaying 10,000 steps", long, CPU, "under", 0.25)
 
 
 def _waits(lab: Lab, count: int) -> Figures:

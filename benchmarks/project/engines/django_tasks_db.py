@@ -5,7 +5,7 @@ import os
 from django.core.management import call_command
 
 from benchmarks.project.engines import POLL_SECONDS, Starter
-from benchmarks.project.ledger.django_task import write_task
+from benchmarks.project.ledger.tasks import write_task
 
 
 def starter() -> Starter:

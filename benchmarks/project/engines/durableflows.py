@@ -4,7 +4,10 @@ from django.core.management import call_command
 from django.db import transaction
 
 from benchmarks.project.engines import Starter
+from benchmarks.project.ledger.tasks import write_task
 from benchmarks.project.ledger.workflows import flow
+from benchmarks.project.shapes import OUTBOX_KEYS
+from durableflows import publish
 
 
 def starter() -> Starter:
@@ -13,7 +16,14 @@ def starter() -> Starter:
 
 def enqueue(shape: str, runs: int) -> None:
     with transaction.atomic():
-        flow.start_many((shape, run) for run in range(runs))
+        if shape == "task":
+            for run in range(runs):
+                write_task.enqueue(run)
+        elif shape == "outbox":
+            for run in range(runs):
+                publish("ledger.write", run, key=run % OUTBOX_KEYS)
+        else:
+            flow.start_many((shape, run) for run in range(runs))
 
 
 def work(threads: int, index: int, processes: int) -> None:

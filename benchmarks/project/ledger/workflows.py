@@ -10,8 +10,10 @@ from benchmarks.project.shapes import SHAPES
 from durableflows import (
     NonRetryableError,
     atomic_step,
+    on_ask,
     on_query,
     on_signal,
+    outbox_handler,
     sleep,
     step,
     wait_for_signal,
@@ -29,6 +31,11 @@ def flow(shape: str, run: int) -> None:
         nothing(run, number)
     for number in range(writes):
         write(run, number, number == writes - 1)
+
+
+@outbox_handler("ledger.write")
+def deliver(message: Any) -> None:
+    bodies.write(message.payload, 0, True)
 
 
 @workflow
@@ -103,7 +110,8 @@ def slow_call(run: int, seconds: float, journal: str) -> None:
 @workflow
 def sleeper(steps: int) -> None:
     on_query("steps", lambda: steps)
-    on_signal("note", lambda payload: None)
+    on_signal("note", lambda: None)
+    on_ask("steps", lambda: steps)
     for number in range(steps):
         nothing(0, number)
     sleep(30 * 86400)
