@@ -70,9 +70,8 @@ def test_only_its_own_permission_opens_an_endpoint(flows, outage, method, path, 
     for client in refused:
         assert request(client) == 403
         assert request(client, path.replace("open", "no-such-run")) == 403  # keys cannot be probed
-        assert {request(client, method="OPTIONS"), request(client, method="HEAD")} <= {403, 405} or (
-            permission != "view"
-        )
+        assert request(client, method="OPTIONS") in (403, 405)
+        assert method != "GET" or request(client, method="HEAD") == 403
     assert not AuditEntry.objects.exists()
     assert not InboxItem.objects.exists()
     assert request(client_of("permitted", needed)) == status

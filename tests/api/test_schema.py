@@ -36,37 +36,33 @@ def test_the_schema_is_valid_and_has_every_endpoint(api):
 
 
 @pytest.fixture
-def same_connection():
-    """As Django's test client does, keeps requests from closing the test's transaction."""
+def schema(api):
+    loaded = schemathesis.openapi.from_dict(api.get("schema/").json())
+    loaded.config.generation.update(with_security_parameters=False)
+    loaded.app = WSGIHandler()
+    # As Django's test client does, keeps requests from closing the test's transaction.
     for signal in (request_started, request_finished):
         signal.disconnect(close_old_connections)
-    yield
+    yield loaded
     for signal in (request_started, request_finished):
         signal.connect(close_old_connections)
 
 
-def test_generated_requests_get_only_documented_answers(api, flows, outage, same_connection, monkeypatch):
+def test_generated_requests_get_only_documented_answers(api, flows, outage, schema, monkeypatch):
     approval.using(key="open").start().signal("unread", {"a": 1})
     pay.using(key="failed").start(1)
     buggy.using(key="blocked").start()
     flows.advance(60)
     monkeypatch.setattr(polling, "pauses", lambda timeout: iter(()))
-    schema = schemathesis.openapi.from_dict(api.get("schema/").json())
-    schema.app = WSGIHandler()
     token = "t" * 32
-    headers = {
-        "Cookie": f"sessionid={api.client.cookies['sessionid'].value}; csrftoken={token}",
-        "X-CSRFToken": token,
-    }
+    cookies = {"sessionid": api.client.cookies["sessionid"].value, "csrftoken": token}
     statuses = set()
 
     for operation in (each.ok() for each in schema.get_all_operations()):
-        if operation.path == "/schema/":
-            continue
 
         @hypothesis.seed(int(os.environ.get("API_FUZZ_SEED", 1)))
         @hypothesis.settings(
-            max_examples=int(os.environ.get("API_FUZZ_EXAMPLES", 5)),
+            max_examples=int(os.environ.get("API_FUZZ_EXAMPLES", 10)),
             deadline=None,
             database=None,
             phases=[hypothesis.Phase.generate],
@@ -85,8 +81,7 @@ def test_generated_requests_get_only_documented_answers(api, flows, outage, same
                         part[name] = KNOWN[name][choice % len(KNOWN[name])]
                 if case.query:
                     case.query.pop("database", None)
-            case.cookies = {}
-            response = case.call(headers=headers)
+            response = case.call(headers={"X-CSRFToken": token}, cookies=cookies)
             statuses.add(response.status_code)
             case.validate_response(response, checks=CHECKS)
 

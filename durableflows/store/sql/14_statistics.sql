@@ -32,7 +32,8 @@ DECLARE
     since timestamptz := until - make_interval(secs => seconds);
     budget int := request->'budget';
     failed_share int := (SELECT count(*) FROM durableflows_sample('failed', 1, since, until));
-    succeeded_share int := (SELECT count(*) FROM durableflows_sample('succeeded', 1, since, until));
+    first_share timestamptz[] := ARRAY(SELECT durableflows_sample('succeeded', 1, since, until));
+    succeeded_share int := cardinality(first_share);
     failed_shares int := least(256, greatest(1, budget / greatest(failed_share, 1)));
     succeeded_shares int := least(16, greatest(1, budget / greatest(succeeded_share, 1)));
     recent bigint;
@@ -45,6 +46,8 @@ BEGIN
     END IF;
     IF recent < 4 * budget THEN
         succeeded_shares := 256;
+    ELSIF succeeded_shares = 1 THEN
+        succeeded := first_share;
     ELSE
         succeeded := ARRAY(SELECT durableflows_sample('succeeded', succeeded_shares, since, until));
     END IF;
