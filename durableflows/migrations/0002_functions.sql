@@ -163,7 +163,7 @@ DECLARE
 BEGIN
     IF request ? 'key' THEN
         SELECT jsonb_build_object('exact', request->'digest',
-                                  'plain', jsonb_agg(encode(sha256(textsend(form::text)), 'base64')))
+                                  'plain', coalesce(jsonb_agg(encode(sha256(textsend(form::text)), 'base64')), '[]'))
         INTO digests FROM jsonb_array_elements(request->'plain_forms') form;
     END IF;
 
@@ -647,6 +647,7 @@ BEGIN
         state = CASE
             WHEN pause_wanted THEN 'paused'
             WHEN release->>'state' = 'blocked' THEN 'blocked'
+            WHEN release ? 'keep_place' THEN 'ready'  -- and its concurrency key's slot
             WHEN release->>'state' = 'ready' OR woken OR wake_at <= moment OR children_ended >= wake_at_count
                 THEN durableflows_due_state(queue, concurrency_key)
             ELSE 'waiting' END,
