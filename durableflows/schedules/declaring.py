@@ -75,13 +75,19 @@ def _default_name(definition: Definition) -> str:
     return name
 
 
+def in_force() -> dict[str, Declaration]:
+    """The declarations whose workflow is still registered."""
+    known = definitions()
+    return {name: each for name, each in declarations.items() if each.definition.name in known}
+
+
 def sync_declared(database: str) -> None:
     """Brings the rows of declared schedules up to date. Workers call it every CONFIRM_EVERY seconds."""
     rows = {row.name: row for row in schedules.rows(database).filter(declared=True)}
     if not rows and not declarations:
         return
     now = schedules.clock(database)
-    for name, declaration in list(declarations.items()):
+    for name, declaration in in_force().items():
         try:
             plan = declaration.plan
         except InvalidValue as error:

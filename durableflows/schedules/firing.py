@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from durableflows.registry import definitions
-from durableflows.schedules.declaring import declarations, sync_declared
+from durableflows.schedules.declaring import in_force, sync_declared
 from durableflows.schedules.runs import MOST_TICKS, start_requests, timing_in
 from durableflows.schedules.timing import last_ticks, next_tick
 from durableflows.store import schedules
@@ -26,7 +26,7 @@ log = logging.getLogger("durableflows")
 
 
 def _scope() -> Json:
-    return {"workflows": list(definitions()), "declared": list(declarations)}
+    return {"workflows": list(definitions()), "declared": list(in_force())}
 
 
 def next_due_at(database: str) -> float | None:
