@@ -1,12 +1,16 @@
 """Two ways to call the engine's SQL functions: on Django's connection, or on a worker's own."""
 
 import json
+import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Protocol
 
 import psycopg
 from django.db import connections
 from psycopg import sql
+from psycopg.pq.abc import PGconn
 
 from durableflows.store import wire
 
@@ -48,11 +52,22 @@ class ServiceSession:
         return self.call_with_text(function, wire.dumps(request))
 
     def call_with_text(self, function: str, request: str) -> Any:
-        with self._lock:
-            pgconn = self.connect().pgconn
+        with self._turn() as pgconn:
             statement = self._preamble + wire.call_statement(pgconn, function, request)
+            return wire.exchange(pgconn, statement, self._timeout)
+
+    def is_direct(self) -> bool:
+        """False behind a pooler, where a connection has no backend of its own."""
+        with self._turn() as pgconn:
+            return bool(
+                wire.exchange(pgconn, b"SELECT pg_backend_pid()", self._timeout) == pgconn.backend_pid
+            )
+
+    @contextmanager
+    def _turn(self) -> Iterator[PGconn]:
+        with self._lock:
             try:
-                return wire.exchange(pgconn, statement, self._timeout)
+                yield self.connect().pgconn
             except psycopg.Error as error:
                 if wire.needs_new_connection(error):
                     self.close()
@@ -76,10 +91,9 @@ class ServiceSession:
 
     def listen(self) -> bool:
         """Subscribes to hints. False behind a pooler, which would pass them on to its other clients."""
-        pgconn = self.connect().pgconn
-        if wire.exchange(pgconn, b"SELECT pg_backend_pid()", self._timeout) != pgconn.backend_pid:
+        if not self.is_direct():
             return False
-        wire.exchange(pgconn, b"LISTEN durableflows", self._timeout)
+        wire.exchange(self.connect().pgconn, b"LISTEN durableflows", self._timeout)
         return True
 
     def wait_for_hint(self, timeout: float) -> bool:
@@ -90,6 +104,11 @@ class ServiceSession:
             pgconn.consume_input()
             return wire.drop_notifications(pgconn)
         return True
+
+    def disown(self) -> None:
+        """After a fork: lets go of the socket without ending the parent's session."""
+        if self._connection is not None:
+            os.close(self._connection.pgconn.socket)
 
     def close(self) -> None:
         connection, self._connection = self._connection, None

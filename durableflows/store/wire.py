@@ -7,6 +7,7 @@ import json
 import select
 import socket
 import time
+from contextlib import suppress
 from typing import Any
 
 import psycopg
@@ -78,6 +79,15 @@ def detect_dead_peer(pgconn: PGconn, within: float) -> None:
             duplicate.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, probe_interval)
             duplicate.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, probe_interval)
             duplicate.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, probe_interval * 3000)
+
+
+def cut_if_silent(pgconn: PGconn) -> bool:
+    """Makes another thread's wait on this connection fail, unless its answer has come."""
+    with suppress(OSError), socket.socket(fileno=socket.dup(pgconn.socket)) as duplicate:
+        if not wait_for_socket(pgconn, 0):
+            duplicate.shutdown(socket.SHUT_RDWR)
+            return True
+    return False
 
 
 def driver_error(error: BaseException | None) -> psycopg.Error | None:

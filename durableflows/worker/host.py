@@ -36,7 +36,7 @@ class WorkerHost(Host):
         self._seat = seat
 
     def write(self, change: Json) -> Json:
-        return self.process.writer.write(change)
+        return self.process.writer.write(change, self.process.lender.make_room)
 
     def finish(self, claim: Claim, change: Json | None) -> None:
         if self.claim is not None:

@@ -5,16 +5,21 @@ So idle and warm threads hold none, and one opens only when a step uses the ORM.
 
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from typing import Any
 
+import psycopg
 from django.db import Error, connections
 from django.db.backends.base.base import BaseDatabaseWrapper
-from django.db.backends.signals import connection_created
 
 from durableflows.conf import config
-from durableflows.store import wire
+from durableflows.engine.scope import ATTEMPT, EXECUTION
+from durableflows.worker.outages import Outage
 
 IDLE_SECONDS = 30
+PATIENT_LEASES = 4
 Connections = dict[str, BaseDatabaseWrapper]
 
 
@@ -39,16 +44,12 @@ def close_broken(lent: Connections) -> None:
                     connection.close()
 
 
-def _detect_dead_peer(connection: BaseDatabaseWrapper, **_: object) -> None:
-    if connection.vendor == "postgresql":
-        wire.detect_dead_peer(connection.connection.pgconn, config().LEASE)
-
-
 class Lender:
-    def __init__(self) -> None:
+    def __init__(self, database: str) -> None:
+        self._database = database
+        self._outage = Outage("next step")
         self._spare: list[tuple[float, Connections]] = []
         self._lock = threading.Lock()
-        connection_created.connect(_detect_dead_peer)
 
     def borrow(self) -> Connections:
         with self._lock:
@@ -57,8 +58,37 @@ class Lender:
             lent = {alias: connections.create_connection(alias) for alias in connections}
             for connection in lent.values():
                 connection.inc_thread_sharing()
+            own = lent[self._database]
+            own.get_new_connection = partial(self._connect, own.get_new_connection)  # type: ignore[method-assign]
         use(lent)
         return lent
+
+    def _connect(self, connect: Callable[[Any], Any], parameters: Any) -> Any:
+        """Waits for a server that is full or restarting, but not so long that the step would time out."""
+        attempt, patience = ATTEMPT.get(), PATIENT_LEASES * config().LEASE
+        if attempt and (attempt.step.options.timeout or attempt.step.options.heartbeat_timeout):
+            patience = min(patience, attempt.seconds_left() / 4)
+        deadline = time.monotonic() + patience
+        while True:
+            try:
+                driver = connect(parameters)
+            except psycopg.OperationalError as error:
+                pause = self._outage.failed(error)
+                if time.monotonic() + pause > deadline:
+                    raise
+                self.close_spare(idle_for=0)
+                time.sleep(pause)
+            else:
+                if not Outage.anywhere():
+                    self._outage.over()
+                return driver
+
+    def make_room(self) -> None:
+        """For a thread that waits on a service, which may itself be waiting for room on a full server."""
+        if Outage.anywhere():
+            self.close_spare(idle_for=0)
+            if EXECUTION.get() is not None:  # between steps, so nothing is using it
+                connections[self._database].close()
 
     def give_back(self, lent: Connections) -> None:
         is_open = False
@@ -70,8 +100,8 @@ class Lender:
                 return
             if connection.connection is not None:
                 is_open = True
-                if connection.settings_dict["OPTIONS"].get("pool"):
-                    close({"": connection})  # back to Django's pool
+                if connection.settings_dict["OPTIONS"].get("pool") or Outage.anywhere():
+                    close({"": connection})  # back to Django's pool, or to a server that may be full
         close_broken(lent)
         with self._lock:  # open ones are lent first
             self._spare.insert(len(self._spare) if is_open else 0, (time.monotonic(), lent))

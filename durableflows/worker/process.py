@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -30,14 +31,16 @@ from durableflows.worker.listener import listen
 from durableflows.worker.outages import Outage, log
 from durableflows.worker.pool import Pool, Seat
 from durableflows.worker.setup import Setup
+from durableflows.worker.watchdog import Watchdog
 from durableflows.worker.writer import Writer
 
 
 class PatientSession:
     """For threads that hold a run: their call waits out an outage."""
 
-    def __init__(self, session: ServiceSession) -> None:
+    def __init__(self, session: ServiceSession, on_failure: Callable[[], None]) -> None:
         self._session = session
+        self._on_failure = on_failure
         self._outage = Outage("history reader")
 
     def call(self, function: str, request: Any) -> Any:
@@ -47,7 +50,9 @@ class PatientSession:
             except psycopg.Error as error:
                 if not wire.is_transient(error):
                     raise
-                time.sleep(self._outage.failed(error))
+                pause = self._outage.failed(error)
+                self._on_failure()
+                time.sleep(pause)
             else:
                 self._outage.over()
                 return answer
@@ -61,13 +66,15 @@ class WorkerProcess:
         self.stopping = False
         self.owned: dict[str, int] = {}  # each run's token, from its claim until its last change is written
         self._owned_lock = threading.Lock()
-        self.lender = Lender()
-        self.reader = PatientSession(setup.session(self.tag))
+        # A rescue ends transactions by this name, those that plain steps and chores open included.
+        connections[setup.database].settings_dict["OPTIONS"]["application_name"] = self.tag
+        self.lender = Lender(setup.database)
+        reading, self._writing = setup.session(self.tag), setup.session(self.tag)
+        self.reader = PatientSession(reading, self.lender.make_room)
+        self._watchdog = Watchdog(setup.database, reading, self.tag)
         self.abandoned = Abandoned(worker, self.reader.call)
         self.pool: Pool = Pool(setup.threads, self._advance, lambda: self.fetcher.room_freed())
-        self.writer = Writer(
-            setup.session(self.tag), setup.version, lambda: bool(self.pool.backlog), self._finished
-        )
+        self.writer = Writer(self._writing, setup.version, lambda: bool(self.pool.backlog), self._finished)
         self.fetcher = Fetcher(self)
         self._receivers = ThreadPoolExecutor(1, "durableflows-signals")
 
@@ -107,6 +114,9 @@ class WorkerProcess:
         self.reader.call(
             "enlist", setup.scope() | about | {"version": setup.version, "lease": config().LEASE}
         )
+        with suppress(psycopg.Error):
+            self._writing.connect()  # before steps can fill the server
+        start_service(self._watchdog.run)
 
     def run_one_suspect(self) -> None:
         self._enlist()

@@ -118,12 +118,12 @@ class Supervisor:
         ours, theirs = socket.socketpair()
         child = Child(worker, 0, ours, lock, alone)
         sys.stdout.flush()
-        self._session.close()
         signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # until the child has its own handlers
         child.pid = os.fork()
         if child.pid == 0:
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            self._session.disown()  # kept open: a full server would not let the supervisor back in
             for inherited in (*self._children, ours, self._alarm, self._alarm_bell):
                 inherited.close()
             live(setup, worker, theirs, alone=alone)

@@ -17,6 +17,7 @@ MAX_BATCH_BYTES = 16 * 1024 * 1024
 LINGER = 0.02
 # An ending that met a sender's open transaction is tried again this often.
 ENDING_RETRY = 0.05
+SLOW = 0.5
 
 
 class Ticket:
@@ -55,12 +56,13 @@ class Writer:
         self._writing = False
         self._outage = Outage("checkpoint writer")
 
-    def write(self, change: Json) -> Json:
+    def write(self, change: Json, on_slow: Callable[[], None]) -> Json:
         ticket = Ticket(change)
         with self._changed:
             self._awaited.append(ticket)
             self._changed.notify()
-        ticket.done.acquire()
+        while not ticket.done.acquire(timeout=SLOW):
+            on_slow()
         if ticket.error is not None:
             raise HistoryStale if wire.is_already_recorded(ticket.error) else ticket.error
         if ticket.answer is None:
