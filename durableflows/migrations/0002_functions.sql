@@ -1463,13 +1463,13 @@ BEGIN
     ), noted AS (
         INSERT INTO durableflows_admission (queue, concurrency_key)
         SELECT queue, turn_key FROM delivery WHERE turn_key IS NOT NULL GROUP BY 1, 2 ORDER BY min(ordinal)
-    ), started AS (
+    ), started AS MATERIALIZED (
         SELECT jsonb_object_agg(id, runs) AS runs FROM (SELECT id, jsonb_agg(run) AS runs FROM delivery GROUP BY id) d
     )
     UPDATE durableflows_outboxmessage SET (state, relayed_at, delivery_ids, subscriptions) = (
         SELECT CASE WHEN own IS NULL THEN 'unhandled' ELSE 'relayed' END, CASE WHEN own IS NOT NULL THEN moment END,
             own, NULL::jsonb
-        FROM (SELECT runs->(id::text) FROM started OFFSET 0) found (own))
+        FROM (SELECT (SELECT runs FROM started)->(id::text) OFFSET 0) found (own))
     WHERE id = ANY (messages);
     PERFORM durableflows_hint();
 END $$;
