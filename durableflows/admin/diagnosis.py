@@ -45,7 +45,21 @@ class Diagnosis:
         elif run.status in (RunStatus.CANCELLED, RunStatus.TERMINATED):
             self.heading, self.text = run.status.title(), self.error["message"] if self.error else self.text
             self.error = None
+        if self.text == f"{self.heading}.":
+            self.text = ""
+        if self.entry and (lead := self._lead(self.entry)):
+            self.remedies.insert(0, lead)
         self.buttons = [self._button(name) for name in self._offered]
+
+    def _lead(self, entry: WorkflowStep) -> Button | None:
+        """Where to look next, when the cause is in another run."""
+        if entry.child_id:
+            return Button("Open its run", self._page.url("workflowrun_change", entry.child_id))
+        if entry.kind != EntryKind.JOIN or self.mismatch:
+            return None
+        status = "failed" if entry.status == EntryStatus.SUCCEEDED else "open"
+        url = self._page.url("workflowrun_changelist", parent=self._run.pk, status=status)
+        return Button(f"Show {status} children", url)
 
     def _fits(self, action: str, *, known: bool) -> bool:
         run = self._run

@@ -32,7 +32,7 @@ class WorkflowRunsMixin:
         if obj is None or add or not isinstance(response, TemplateResponse):
             return response
         page = Page(request, self.admin_site, database_for(None, obj))  # type: ignore[attr-defined]
-        if page.sees_runs:
+        if page.sees_runs and page.database in page.databases:
             name = subject(obj._meta.model, obj.pk)
             runs = list(about(find_runs(page.database), name)[: RUNS_SHOWN + 1])
             # Extends whichever template the admin chose, so that a project's own is kept.

@@ -59,7 +59,7 @@ def _delivery_rows(page: Page, deliveries: Sequence[WorkflowRun]) -> list[Json]:
     allowed = {name: wording for name, (_, wording) in _ACTIONS.items() if page.may(f"{name}_outboxmessage")}
     rows = rows_of(page, deliveries)
     for delivery, row in zip(deliveries, rows, strict=True):
-        row["message_key"] = delivery.concurrency_key
+        row["message_key"] = (delivery.concurrency_key or "").removeprefix(f"{delivery.workflow} ")
         row["buttons"] = [
             Button(wording.label, page.url("outboxmessage_act", delivery.pk, name), danger=wording.danger)
             for name, wording in allowed.items()

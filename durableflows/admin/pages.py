@@ -50,12 +50,15 @@ def databases() -> list[str]:
 
 
 class Page:
-    def __init__(self, request: HttpRequest, site: admin.AdminSite, database: str) -> None:
+    def __init__(self, request: HttpRequest, site: admin.AdminSite, database: str | None) -> None:
         self.request = request
         self.site = site
-        self.database = database
-        self.scope = {} if database == database_for(None) else {"database": database}
         self.databases = databases()
+        home = database_for(None)
+        if self.databases and home not in self.databases:  # only the shards hold runs
+            home = self.databases[0]
+        self.database = database or home
+        self.scope = {} if self.database == home else {"database": self.database}
 
     def may(self, codename: str) -> bool:
         """Takes a permission of this app, with or without the app's label."""
@@ -141,7 +144,7 @@ class Pages(admin.ModelAdmin):
         def serve(request: HttpRequest, **arguments: Any) -> HttpResponse:
             if not self.has_view_permission(request):
                 raise PermissionDenied
-            page = Page(request, self.admin_site, request.GET.get("database") or database_for(None))
+            page = Page(request, self.admin_site, request.GET.get("database"))
             try:
                 if page.scope:
                     _require_tables(page)

@@ -19,6 +19,7 @@ from durableflows.operations.actions import ACTIONS, Outcome, perform
 MOST_AT_ONCE = 500
 RUNS_LISTED = 20
 REFUSALS_LISTED = 5
+ROOM_FOR_ANSWERS = 200_000  # characters
 
 
 def start(page: Page) -> HttpResponse:
@@ -82,6 +83,7 @@ def act(page: Page, action: str) -> HttpResponse:
                 back = page.url("workflowrun_change", done[single].handle.id)
             return HttpResponseRedirect(back)
 
+    room = ROOM_FOR_ANSWERS // len(runs)
     fitting = sum(run.status in ACTIONS[action].statuses for run in runs)
     return page.render(
         "confirm",
@@ -96,7 +98,7 @@ def act(page: Page, action: str) -> HttpResponse:
         unlisted=max(len(runs) - RUNS_LISTED, 0),
         unfit=len(runs) - fitting,
         more=len(chosen) > len(runs),
-        answers=[(name_of(run), codec.show(each.answer or "null", 100_000)) for run, each in done.items()],
+        answers=[(name_of(run), codec.show(each.answer or "null", room)) for run, each in done.items()],
     )
 
 

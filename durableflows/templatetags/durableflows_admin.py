@@ -42,7 +42,7 @@ def duration(length: timedelta | float | None) -> str:
         return ""
     seconds = max(length.total_seconds() if isinstance(length, timedelta) else length, 0)
     if seconds < 1:
-        return f"{int(seconds * 1000)} ms"
+        return f"{int(seconds * 1000) or '<1'} ms"
     if seconds < 10:
         return f"{seconds:.1f} s"
     left, parts = int(seconds), []

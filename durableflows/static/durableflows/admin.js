@@ -91,8 +91,16 @@
         }
         countSelected();
     });
+    document.addEventListener("submit", ({target, submitter}) => {
+        if (target.matches(".df-form") && submitter) {
+            submitter.disabled = true;  // a double click would start or signal twice
+        }
+    });
     addEventListener("hashchange", openTarget);
-    addEventListener("pageshow", countSelected);
+    addEventListener("pageshow", () => {
+        document.querySelector(".df-form button")?.removeAttribute("disabled");
+        countSelected();
+    });
     openTarget();
     keepFresh();
 }
