@@ -88,6 +88,8 @@ def sync_declared(database: str) -> None:
         return
     now = schedules.clock(database)
     for name, declaration in in_force().items():
+        if declaration.definition.options.database not in (None, database):
+            continue
         try:
             plan = declaration.plan
         except InvalidValue as error:

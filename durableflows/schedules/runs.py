@@ -26,7 +26,7 @@ def start_requests(row: Any, ticks: Sequence[float], now: float) -> list[Json]:
         definition = definition.with_options(definition.declared.with_attempt_overrides(row.options))
     args, kwargs = codec.decode_call(row.input, codec.ModelReference)
     subjects = starts.subjects_in(row.input)
-    shared = starts.start_request(definition, [], row.context) | {"if_exists": "reuse"}
+    shared: Json = starts.start_request(definition, [], row.context) | {"if_exists": "reuse"}
     shared["tags"] = {**shared.get("tags", {}), "schedule": row.name}
     takes_turns = row.overlap != "allow" and "concurrency_key" not in shared
 

@@ -4,6 +4,7 @@ import random
 import time
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 from django.db import Error as DatabaseError
 from django.db import connections
@@ -56,7 +57,7 @@ class Chores:
         return self._is_stopping()
 
     def _attempt(self, work: Callable[[], float]) -> float:
-        connection = connections[self._database]
+        connection: Any = connections[self._database]
         try:
             if connection.connection is None and not connection.settings_dict["OPTIONS"].get("pool"):
                 connection.ensure_connection()

@@ -192,6 +192,17 @@ def test_it_works_in_batches_past_kept_runs_and_stops_when_asked(flows, monkeypa
     assert pruned() == 5
 
 
+@pytest.mark.parametrize("locked", ["parent_id IS NULL", "parent_id IS NOT NULL"])
+def test_a_locked_run_is_left_for_the_next_pass(other_connection, flows, locked):
+    parent.start("end")
+    flows.drain()
+    age()
+    with other_connection.transaction():
+        other_connection.execute(f"SELECT FROM durableflows_workflowrun WHERE {locked} FOR UPDATE")
+        assert pruned() == 0
+    assert pruned() == 2
+
+
 def test_a_worker_killed_while_pruning_leaves_whole_runs_and_the_key_starts_afresh(workers, other_connection):
     first = job.using(key="job").start("job")
     workers.burst()

@@ -92,6 +92,12 @@ def test_code_without_the_workflow_never_drops_its_schedule(set_clock):
     assert Schedule.objects.count() == 1
 
 
+def test_a_schedule_for_another_database_has_no_row_here(set_clock):
+    schedule("@daily")(digest.using(database="shard"))
+    sync_declared("default")
+    assert not Schedule.objects.exists()
+
+
 def test_a_bad_declaration_stops_no_other(set_clock, caplog):
     deploy("61 * * * *", "@daily")
     assert (cron(), "Bad minute" in caplog.text) == ("0 0 * * *", True)

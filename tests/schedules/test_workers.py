@@ -26,13 +26,16 @@ def test_five_workers_race_for_missed_and_due_ticks(workers, other_connection):
     go_back(hours=4, minutes=30)
     with other_connection.transaction():  # all five see the ticks before any can take one
         other_connection.execute("SELECT FROM durableflows_schedule FOR UPDATE")
-        workers.start("--processes", 5, "--threads", 2)
+        workers.start("--processes", 5, "--threads", 2, modules=[__name__, "tests.schedules.declared"])
         until(lambda: Worker.objects.count() == 5, timeout=90)
-    until(lambda: not Schedule.objects.filter(next_at__lt=F("created_at") + timedelta(hours=5)).exists())
-    until(lambda: not Work.objects.exists())
+    behind = Schedule.objects.filter(workflow=note.name, next_at__lt=F("created_at") + timedelta(hours=5))
+    until(lambda: not behind.exists())
+    until(lambda: not Work.objects.filter(workflow=note.name).exists())
     assert [Row.objects.filter(run=missed).count() for missed in ("skip", "latest", "all")] == [0, 1, 4]
     caught_up = list(Row.objects.filter(run="all").order_by("pk").values_list("step", flat=True))
     assert caught_up == sorted(set(caught_up))
+
+    until(lambda: Row.objects.filter(run="declared").exists())
 
     # The scheduler outlasts the loss of its connection.
     other_connection.execute(
