@@ -8,7 +8,7 @@ DECLARE
     own regprocedure;
 BEGIN
     FOR own IN
-        SELECT oid FROM pg_proc WHERE pronamespace = current_schema()::regnamespace
+        SELECT oid FROM pg_proc WHERE pronamespace = quote_ident(current_schema())::regnamespace
             AND (starts_with(proname, 'durableflows_') OR proname IN ('enqueue_workflow', 'signal_workflow'))
     LOOP
         EXECUTE format('DROP FUNCTION %s CASCADE', own);
