@@ -71,7 +71,7 @@ def _load(file: Path) -> Any:
 def _checked(export: Any, name: str) -> Export:
     if not isinstance(export, dict) or export.get("format") != FORMAT:
         raise InvalidValue(
-            f"{name} is not an exported history. Get one from a run's page in the admin, or export_history()."
+            f"{name} is not an exported history. Make one with `manage.py workflows show RUN --export`."
         )
     if export.get("version") != VERSION:
         raise InvalidValue(

@@ -11,6 +11,7 @@ from durableflows import codec
 from durableflows.engine.replay import ReadOnlyHost, replay, unowned_claim
 from durableflows.exceptions import ReplayError, UnknownWorkflow
 from durableflows.operations.exports import Export
+from durableflows.registry import definitions
 from durableflows.statuses import RunStatus
 from durableflows.store import replaying
 from durableflows.store.history import Page
@@ -48,10 +49,11 @@ class Replayed:
 
 
 def _problem(host: ReadOnlyHost, claim: Claim) -> BaseException | None:
-    try:
-        return replay(host, claim)
-    except UnknownWorkflow as error:
-        return error
+    if claim.workflow not in definitions():  # lookup() would search for a near name, for every run
+        return UnknownWorkflow(
+            f"No workflow or step is named {claim.workflow!r}. Keep it until its runs end."
+        )
+    return replay(host, claim)
 
 
 def replay_export(export: Export, database: str) -> Replayed:
@@ -74,7 +76,7 @@ def replay_open_runs(database: str, workflows: Collection[str] = ()) -> Iterator
 
 def cause_of(problem: BaseException) -> str:
     """The problem without what differs from run to run, such as arguments and positions."""
-    if isinstance(problem, UnknownWorkflow):
+    if isinstance(problem, UnknownWorkflow) and problem.__traceback__ is None:
         return "This code has no workflow or step of this name"
     if isinstance(problem, ReplayError) and problem.position is not None:
         recorded, found = (

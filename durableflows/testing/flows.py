@@ -186,7 +186,9 @@ class Flows:
     def replay(self, history: RunHistory | dict[str, Any] | str | os.PathLike[str]) -> None:
         """Raises what would block the run under this code. Takes handle.history(), an export or its path."""
         export = read_export(export_history(history.run) if isinstance(history, RunHistory) else history)
-        if problem := Context().run(replay_export, export, self.database).problem:
+        with commits.as_on_a_worker():
+            problem = Context().run(replay_export, export, self.database).problem
+        if problem:
             raise problem
 
     def crash_at_every_step(self, scenario: Callable[..., object]) -> int:

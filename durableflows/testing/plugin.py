@@ -1,7 +1,7 @@
 """The pytest plugin. It touches Django only once a test asks for `flows`."""
 
 from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -22,9 +22,8 @@ def flows(request: pytest.FixtureRequest, db: None) -> Iterator["Flows"]:
         del request.node.stash[_FLOWS]
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, pytest.TestReport, pytest.TestReport]:
-    report = yield
+@pytest.hookimpl(hookwrapper=True)  # the older form, since this loads under whatever pytest a project has
+def pytest_runtest_makereport(item: pytest.Item) -> Generator[None, Any, None]:
+    report = (yield).get_result()
     if report.failed and _FLOWS in item.stash and (histories := item.stash[_FLOWS].histories()):
         report.sections.append(("Workflow histories", histories))
-    return report

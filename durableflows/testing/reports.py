@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from django.db import Error, transaction
+from django.db import transaction
 from django.db.models import Case, When
 
 from durableflows import codec
@@ -21,8 +21,8 @@ def histories(database: str) -> str:
     try:
         with transaction.atomic(database):
             return "\n".join(_all_runs(database))
-    except Error:
-        return "The histories cannot be read, since a database error has broken the test's transaction."
+    except Exception as error:  # as after a broken transaction; the test's own failure matters more
+        return f"The histories cannot be read: {error}"
 
 
 def _all_runs(database: str) -> Iterator[str]:

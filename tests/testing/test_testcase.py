@@ -68,7 +68,7 @@ class KitInTestCase(TestCase):
             assert flows.run(naps_then_tidies) == flows.run(variant) == 1
 
     def test_a_failure_carries_the_histories(self):
-        with pytest.raises(AssertionError) as failure, testing.Flows() as flows:  # noqa: PT012
+        with pytest.raises(AssertionError) as failure, testing.Flows() as flows:
             handle = counts_when_told.using(key="seven").start()
             flows.drain()
             self.assertEqual(handle.status(), "succeeded")
