@@ -4,7 +4,6 @@ import random
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from django.db import Error as DatabaseError
 from django.db import connections
@@ -57,9 +56,10 @@ class Chores:
         return self._is_stopping()
 
     def _attempt(self, work: Callable[[], float]) -> float:
-        connection: Any = connections[self._database]
+        connection = connections[self._database]
         try:
-            if connection.connection is None and not connection.settings_dict["OPTIONS"].get("pool"):
+            is_new = connection.connection is None
+            if is_new and not connection.settings_dict["OPTIONS"].get("pool"):
                 connection.ensure_connection()
                 wire.detect_dead_peer(connection.connection.pgconn, max(config().LEASE, 5))
             pause = work()
