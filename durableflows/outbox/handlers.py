@@ -78,7 +78,7 @@ def _require_handler(function: Any) -> None:
 
 
 def _received(message_id: str, topic: str, key: str | None, payload: Any, published_at: float) -> Message:
-    """Takes a delivery's input, as durableflows_relay_one() writes it."""
+    """Takes a delivery's input, as durableflows_start_deliveries() writes it."""
     return Message(topic, payload, key, UUID(message_id), current_step().attempt, utc(published_at))
 
 

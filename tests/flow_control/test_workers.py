@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from collections import Counter
 
 from django.db import connection
 
@@ -59,10 +60,10 @@ def test_eight_workers_keep_every_limit_through_a_crash(workers, other_connectio
 def rows_read():
     with connection.cursor() as cursor:
         cursor.execute(
-            "SELECT sum(pg_stat_get_xact_tuples_returned(oid)) FROM pg_class "
+            "SELECT relname, pg_stat_get_xact_tuples_returned(oid) FROM pg_class "
             "WHERE starts_with(relname, 'durableflows_work')"
         )
-        return cursor.fetchone()[0]
+        return Counter(dict(cursor.fetchall()))
 
 
 def test_100_000_runs_waiting_elsewhere_are_not_read(flows, probes, settings):
@@ -86,5 +87,5 @@ def test_100_000_runs_waiting_elsewhere_are_not_read(flows, probes, settings):
     Work.objects.filter(pk=Work.objects.filter(concurrency_key="ordered", turn=1).get().pk).delete()
     session = DjangoSession("default")
     assert dispatch.Lane("default", "unknown", 0) in dispatch.survey(session).lanes
-    print("rows read:", rows_read() - before)
-    assert 0 < rows_read() - before < 500
+    read = rows_read() - before
+    assert 0 < read.total() < 500, read

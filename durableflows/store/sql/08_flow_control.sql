@@ -41,17 +41,20 @@ BEGIN
 END $$;
 
 -- The next run of a key whose runs go strictly in turn, if it is waiting to be admitted.
-CREATE OR REPLACE FUNCTION durableflows_next_in_turn(run_key text) RETURNS uuid LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION durableflows_next_in_turn(run_key text, past bigint) RETURNS uuid
+LANGUAGE plpgsql AS $$
 BEGIN
     RETURN (SELECT CASE WHEN state = 'held' THEN run_id END FROM durableflows_work
-            WHERE concurrency_key = run_key AND turn IS NOT NULL ORDER BY turn LIMIT 1);
+            WHERE concurrency_key = run_key AND turn > past ORDER BY turn LIMIT 1);
 END $$;
 
 -- Turns only grow, so an ending can admit its successor with no lock on the key and no further round trip.
 -- Where it finds none, one may be about to commit, and the note covers that.
 CREATE OR REPLACE FUNCTION durableflows_pass_turn() RETURNS trigger LANGUAGE plpgsql AS $$
 DECLARE
-    successor uuid := durableflows_next_in_turn(OLD.concurrency_key);
+    -- A running run was first in line, so the dead rows before it, which an old snapshot keeps, need no walk.
+    successor uuid := durableflows_next_in_turn(
+        OLD.concurrency_key, CASE WHEN OLD.state = 'running' THEN OLD.turn ELSE 0 END);
 BEGIN
     PERFORM FROM durableflows_work WHERE run_id = successor AND state || '' = 'held' FOR NO KEY UPDATE SKIP LOCKED;
     IF FOUND THEN
@@ -88,8 +91,10 @@ BEGIN
         RETURN NULL;
     END IF;
     SELECT least(per_key - count(*), fair_share - count(*) FILTER (WHERE state = 'ready' AND priority >= head.priority))
-    INTO room FROM durableflows_work
-    WHERE queue = key_queue AND concurrency_key = run_key AND turn IS NULL AND state IN ('ready', 'running', 'suspect');
+    INTO room FROM unnest(ARRAY['ready', 'running', 'suspect']) in_slot, LATERAL (
+        -- One descent for each state. IN could be planned as a filter over all of the key's held runs.
+        SELECT state, priority FROM durableflows_work
+        WHERE queue = key_queue AND concurrency_key = run_key AND turn IS NULL AND state = in_slot OFFSET 0) admitted;
 
     RETURN ARRAY(
         SELECT run_id FROM durableflows_work
@@ -117,7 +122,7 @@ BEGIN
     LOOP
         notes_read := notes_read + noted.notes;
         chosen := durableflows_admissible(noted.queue, noted.concurrency_key, (request->'per_key'->noted.queue)::int)
-            || array_remove(ARRAY[durableflows_next_in_turn(noted.concurrency_key)], NULL);
+            || array_remove(ARRAY[durableflows_next_in_turn(noted.concurrency_key, 0)], NULL);
         CONTINUE WHEN coalesce(cardinality(chosen), 0) = 0;
         locked := ARRAY(
             SELECT run_id FROM durableflows_work WHERE run_id = ANY (chosen) AND state || '' = 'held'

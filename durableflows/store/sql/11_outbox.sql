@@ -85,37 +85,53 @@ BEGIN
     UPDATE durableflows_outboxsubscription SET caught_up_to = reached WHERE caught_up_to IS NOT NULL;
 END $$;
 
--- Starts a message's deliveries. Their turn is drawn here, under the relay's lock, so it only ever grows.
-CREATE OR REPLACE FUNCTION durableflows_relay_one(message uuid, subscriptions durableflows_outboxsubscription[])
-RETURNS void LANGUAGE plpgsql AS $$
+-- Starts the deliveries of messages, in their order. Turns are drawn here, under the relay's lock, so they
+-- only ever grow. It writes the runs itself: a durableflows_start() for each would cost more than running them.
+CREATE OR REPLACE FUNCTION durableflows_start_deliveries(messages uuid[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
-    m durableflows_outboxmessage;
-    target record;
-    request jsonb;
-    deliveries jsonb;
+    moment timestamptz := durableflows_now();
+    first_microsecond bigint := date_part('epoch', moment) * 1e6;
+    -- Newest first: a handler that has moved to another queue gets its messages there.
+    subscribed durableflows_outboxsubscription[] := ARRAY(
+        SELECT s FROM durableflows_outboxsubscription s ORDER BY id DESC);
 BEGIN
-    SELECT * INTO m FROM durableflows_outboxmessage WHERE id = message FOR NO KEY UPDATE;
-    FOR target IN
-        SELECT handler, (array_agg(queue))[1] AS queue FROM unnest(subscriptions)
-        WHERE durableflows_topic_matches(m.topic, pattern) GROUP BY handler
-    LOOP
-        request := jsonb_build_object(
-            'workflow', target.handler, 'kind', 'delivery', 'queue', target.queue, 'context', m.context,
-            'options', jsonb_build_object('message', m.id),
-            'inputs', jsonb_build_array(jsonb_build_array(format('[["%s",%s,%s,%s,%s],{}]',
-                m.id, to_json(m.topic), coalesce(to_json(m.key), 'null'), m.payload,
-                to_json(date_part('epoch', m.created_at))))
-                || CASE WHEN m.subjects IS NULL THEN '[]' ELSE jsonb_build_array(m.subjects) END));
-        IF m.key IS NOT NULL THEN
-            request := request || jsonb_build_object(
-                'concurrency_key', target.handler || ' ' || m.key, 'turn', nextval('durableflows_outbox_sequence'));
-        END IF;
-        deliveries := coalesce(deliveries, '[]') || (durableflows_start(request)->'ids');
-    END LOOP;
-    UPDATE durableflows_outboxmessage
-    SET state = CASE WHEN deliveries IS NULL THEN 'unhandled' ELSE 'relayed' END, delivery_ids = deliveries,
-        relayed_at = CASE WHEN deliveries IS NOT NULL THEN durableflows_now() END, subscriptions = NULL
-    WHERE id = message;
+    WITH message AS MATERIALIZED (
+        SELECT place, m.* FROM unnest(messages) WITH ORDINALITY AS given (wanted, place), LATERAL (
+            SELECT id, topic, key, payload, context, subjects, created_at FROM durableflows_outboxmessage
+            WHERE id = wanted OFFSET 0) m
+    ), target AS MATERIALIZED (
+        SELECT topic, handler, (array_agg(queue))[1] AS queue
+        FROM (SELECT DISTINCT topic FROM message) topics, unnest(subscribed)
+        WHERE durableflows_topic_matches(topic, pattern) GROUP BY topic, handler
+    ), delivery AS MATERIALIZED (
+        SELECT *, durableflows_new_id(first_microsecond + ordinal) AS run, handler || ' ' || key AS turn_key,
+            CASE WHEN key IS NOT NULL THEN nextval('durableflows_outbox_sequence') END AS turn
+        FROM (SELECT *, row_number() OVER (ORDER BY place) AS ordinal FROM message JOIN target USING (topic)) matched
+    ), created AS (
+        INSERT INTO durableflows_workflowrun (
+            id, workflow, kind, status, queue, concurrency_key, input, subjects, options, context, created_at)
+        SELECT run, handler, 'delivery', 'queued', queue, turn_key,
+            format('[["%s",%s,%s,%s,%s],{}]', id, to_json(topic), coalesce(to_json(key), 'null'), payload,
+                to_json(date_part('epoch', created_at))),
+            subjects, jsonb_build_object('message', id), context, moment
+        FROM delivery
+    ), queued AS (
+        INSERT INTO durableflows_work (run_id, workflow, queue, priority, concurrency_key, turn, state, due_at)
+        SELECT run, handler, queue, 0, turn_key, turn, durableflows_due_state(queue, turn_key),
+            moment + (ordinal - 1) * interval '1 microsecond'
+        FROM delivery
+    ), noted AS (
+        INSERT INTO durableflows_admission (queue, concurrency_key)
+        SELECT queue, turn_key FROM delivery WHERE turn_key IS NOT NULL GROUP BY 1, 2 ORDER BY min(ordinal)
+    ), started AS MATERIALIZED (
+        SELECT jsonb_object_agg(id, runs) AS runs FROM (SELECT id, jsonb_agg(run) AS runs FROM delivery GROUP BY id) d
+    )
+    UPDATE durableflows_outboxmessage SET (state, relayed_at, delivery_ids, subscriptions) = (
+        SELECT CASE WHEN own IS NULL THEN 'unhandled' ELSE 'relayed' END, CASE WHEN own IS NOT NULL THEN moment END,
+            own, NULL::jsonb
+        FROM (SELECT (SELECT runs FROM started)->(id::text) OFFSET 0) found (own))
+    WHERE id = ANY (messages);
+    PERFORM durableflows_hint();
 END $$;
 
 -- Turns pending messages into deliveries, one worker at a time. It keeps no cursor, so a message that
@@ -124,9 +140,7 @@ CREATE OR REPLACE FUNCTION durableflows_relay(request jsonb) RETURNS jsonb LANGU
 DECLARE
     batch uuid[];
     known jsonb[];
-    subscribed durableflows_outboxsubscription[];
-    deadline timestamptz;
-    relayed int := 0;
+    batch_bytes CONSTANT int := 8 * 1024 * 1024;
 BEGIN
     IF (request->'wait')::boolean THEN
         PERFORM pg_advisory_xact_lock(hashtext('durableflows.relay'), 0);
@@ -136,9 +150,9 @@ BEGIN
 
     -- A publisher may run newer code than every worker, so the handlers that it knew count too.
     WITH line AS (
-        SELECT id, subscriptions FROM durableflows_outboxmessage WHERE state = 'pending' AND relayed_at IS NULL
-        ORDER BY sequence LIMIT 250)
-    SELECT ARRAY(SELECT id FROM line), ARRAY(
+        SELECT id, subscriptions, sum(octet_length(payload)) OVER (ORDER BY sequence) - octet_length(payload) AS ahead
+        FROM durableflows_outboxmessage WHERE state = 'pending' AND relayed_at IS NULL ORDER BY sequence LIMIT 1000)
+    SELECT ARRAY(SELECT id FROM line WHERE ahead < batch_bytes), ARRAY(
         SELECT jsonb_array_elements(subscriptions) FROM line
         UNION SELECT jsonb_array_elements(request->'subscriptions'))
     INTO batch, known;
@@ -150,14 +164,10 @@ BEGIN
         RETURN '1';
     END IF;
 
-    -- Newest first: a handler that has moved to another queue gets its messages there.
-    subscribed := ARRAY(SELECT s FROM durableflows_outboxsubscription s ORDER BY id DESC);
-    deadline := clock_timestamp() + interval '100 milliseconds';
-    WHILE relayed < cardinality(batch) AND clock_timestamp() < deadline LOOP
-        relayed := relayed + 1;
-        PERFORM durableflows_relay_one(batch[relayed], subscribed);
-    END LOOP;
-    RETURN to_jsonb(relayed);
+    IF batch <> '{}' THEN
+        PERFORM durableflows_start_deliveries(batch);
+    END IF;
+    RETURN to_jsonb(cardinality(batch));
 END $$;
 
 -- A delivery that is gone was pruned, and so had ended. A message stays while its publisher is open.
