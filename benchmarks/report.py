@@ -16,7 +16,7 @@ import psutil
 from benchmarks import chart, peers
 from benchmarks.databases import Server
 from benchmarks.lab import PROCESSES, Options
-from benchmarks.results import Sheet, number
+from benchmarks.results import Check, Sheet, number
 
 Line = tuple[str, ...]
 HEADINGS = ("Row", "Work", "Measured", "Target", "Verdict", "From")
@@ -59,11 +59,19 @@ def _amount(value: float | None, unit: str) -> str:
     return f"{number(value)}{'' if unit[0] in 'x%' else ' '}{unit}"
 
 
+def _measured(check: Check) -> str:
+    """With more digits where rounding would make it look like the target."""
+    shown = _amount(check.measured, check.unit)
+    if check.measured is not None and number(check.measured) == number(check.target):
+        return shown.replace(number(check.measured), f"{check.measured:,g}", 1)
+    return shown
+
+
 def _verdicts(sheets: Sequence[Sheet]) -> list[Line]:
     lines: list[Line] = []
     for sheet in sheets:
         for check in sheet.checks:
-            measured, target = _amount(check.measured, check.unit), _amount(check.target, check.unit)
+            measured, target = _measured(check), _amount(check.target, check.unit)
             lines.append(
                 (sheet.row, check.what, measured, f"{check.bound} {target}", check.verdict, check.basis)
             )

@@ -11,14 +11,13 @@ from functools import partial
 from typing import Any
 
 import psutil
-from django.contrib import admin
 from django.contrib.auth.models import User
 from django.core.management import call_command
 from django.db import connection, transaction
 from django.test import Client
 from django.test.utils import CaptureQueriesContext
 
-from durableflows.models import WorkflowRun
+from durableflows.models import OutboxMessage, WorkflowRun
 
 Case = Callable[[], object]
 REPEATS = 3
@@ -41,16 +40,32 @@ def _request(client: Client, method: str, path: str, body: dict[str, Any] | None
 
 
 def _admin_pages(client: Client, runs: dict[str, str]) -> dict[str, Case]:
-    root = "/admin/durableflows"
-    listing = f"{root}/workflowrun/"
-    lists = sorted(
-        model.__name__.lower() for model in admin.site._registry if model._meta.app_label == "durableflows"
-    )
+    long, short, failed = (f"workflowrun/{runs[key]}/" for key in ("long", "short", "failed"))
+    message = OutboxMessage.objects.order_by("pk").values_list("pk", flat=True)[0]
+    filters = ("status=failed", "status=open", "workflow=ledger.sleeper", "queue=default", "since=2020-01-01")
     pages = {
-        **{f"list of {name}": f"{root}/{name}/" for name in lists},
-        **{f"search {text}": f"{listing}?q={text}" for text in SEARCHES},
+        "runs": "workflowrun/",
+        **{f"runs {query}": f"workflowrun/?{query}" for query in filters},
+        **{f"search {text}": f"workflowrun/?q={text}" for text in SEARCHES},
+        "overview": "workflowrun/overview/",
+        "overview of a week": "workflowrun/overview/?window=week",
+        "long run": long,
+        "failed run": failed,
+        "a run's input": f"{long}values/input/",
+        "a step's arguments": f"{long}history/0/arguments/",
+        "a step's attempts": f"{failed}history/0/attempts/",
+        "download": f"{short}download/",
+        "export": f"{short}export/",
+        "start form": "workflowrun/start/",
+        "confirm a cancel": f"workflowrun/actions/cancel/?run={runs['long']}",
+        "queues": "queue/",
+        "schedules": "schedule/",
+        "outbox": "outboxmessage/",
+        "outbox message": f"outboxmessage/{message}/",
+        "audit log": "auditentry/",
     }
-    return {f"admin: {name}": partial(_request, client, "GET", path) for name, path in pages.items()}
+    get = partial(_request, client, "GET")
+    return {f"admin: {name}": partial(get, f"/admin/durableflows/{path}") for name, path in pages.items()}
 
 
 def _endpoints(client: Client, runs: dict[str, str]) -> dict[str, Case]:

@@ -47,7 +47,7 @@ def _in_place(lab: Lab, site: Site, runs: int) -> Figures:
 
 @cache
 def _runs(lab: Lab) -> int:
-    return runs_for(lab, _on_copy(lab, runs_for(lab, 1000, 1))[RATE])
+    return runs_for(lab, _on_copy(lab, runs_for(lab, 2000, 1))[RATE])
 
 
 def _beside_clean(

@@ -33,7 +33,7 @@ SIGNAL_ALLOWANCE = 1.5
 
 def orders(lab: Lab, sheet: Sheet) -> None:
     """Runs of three atomic ORM steps, beside the peers and the bare writes."""
-    guesses = {OURS: 700, BARE: 800, "absurd": 350, "dbos": 300, "temporal": 120}
+    guesses = {OURS: 1000, BARE: 1500, "absurd": 450, "dbos": 300, "temporal": 120}
     rounds(lab, sheet, at_best_threads(lab, sheet, "orders", guesses, also=[DEFAULT_THREADS]))
     ours = best_of(sheet, [OURS])
     sheet.compare(
@@ -49,7 +49,7 @@ def orders(lab: Lab, sheet: Sheet) -> None:
 
 def steps(lab: Lab, sheet: Sheet) -> None:
     """Runs of ten plain steps and a write, beside the peers."""
-    guesses = {OURS: 600, "absurd": 160, "dbos": 130, "temporal": 100}
+    guesses = {OURS: 800, "absurd": 200, "dbos": 150, "temporal": 100}
     rounds(lab, sheet, at_best_threads(lab, sheet, "steps", guesses))
     what = "10 plain steps and a write vs the fastest peer"
     sheet.compare(what, best_of(sheet, [OURS]), best_of(sheet, WORKFLOW_PEERS), RATE, "at least", 5)
@@ -85,7 +85,7 @@ def latency(lab: Lab, sheet: Sheet) -> None:
 
 def tasks(lab: Lab, sheet: Sheet) -> None:
     """One-step tasks through the django.tasks backend, beside the task queues."""
-    guesses = {OURS: 1200, "procrastinate": 500, "django-tasks-db": 300}
+    guesses = {OURS: 2000, "procrastinate": 500, "django-tasks-db": 300}
     rounds(lab, sheet, at_best_threads(lab, sheet, "task", guesses))
     what = "one-step tasks vs the faster task queue"
     sheet.compare(what, best_of(sheet, [OURS]), best_of(sheet, TASK_PEERS), RATE, "at least", 2)
@@ -111,7 +111,7 @@ def outbox(lab: Lab, sheet: Sheet) -> None:
         "outbox": partial(_deliveries, lab),
         "task": partial(fresh_throughput, lab, OURS, "task"),
     }.items():
-        trial = partial(measure, runs=runs_for(lab, 1000, TRIAL_SECONDS))
+        trial = partial(measure, runs=runs_for(lab, 1500, TRIAL_SECONDS))
         if rates := try_threads(sheet, name, lab.options.threads, RATE, trial):
             threads = max(rates, key=rates.__getitem__)
             contenders[label(name, threads)] = partial(measure, threads, runs_for(lab, rates[threads]))

@@ -7,7 +7,7 @@ from benchmarks.project.engines import Starter
 from benchmarks.project.ledger.tasks import write_task
 from benchmarks.project.ledger.workflows import flow
 from benchmarks.project.shapes import OUTBOX_KEYS
-from durableflows import publish
+from durableflows.outbox import publish
 
 
 def starter() -> Starter:

@@ -13,12 +13,12 @@ from durableflows import (
     on_ask,
     on_query,
     on_signal,
-    outbox_handler,
     sleep,
     step,
     wait_for_signal,
     workflow,
 )
+from durableflows.outbox import outbox_handler
 
 nothing = step(name="nothing")(bodies.nothing)
 write = atomic_step(name="write")(bodies.write)
