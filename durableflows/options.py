@@ -166,6 +166,11 @@ class Options:
     tags: Mapping[str, str] | None = None
     timeout: float | None = None
 
+    @property
+    def needs_own_run(self) -> bool:
+        """Whether a step with these options cannot simply run in its workflow's thread."""
+        return bool(self.queue or self.key or self.run_after or self.concurrency_key)
+
     def updated(self, given: Mapping[str, Any], allowed: Collection[str] = _CHECKS.keys()) -> "Options":
         """None puts an option back to its default."""
         changed = object.__new__(Options)  # dataclasses.replace() would triple the cost of a using()

@@ -21,6 +21,7 @@ from durableflows.engine.scope import EXECUTION, current_execution
 from durableflows.exceptions import Refused, RunEnded, RunFailed, RunNotFound, UsageError, WaitTimeout
 from durableflows.models import WorkflowRun
 from durableflows.options import checked_key
+from durableflows.registry import Definition
 from durableflows.statuses import InboxKind, RunStatus
 from durableflows.store import erasing, rewinding
 from durableflows.store.records import Entry
@@ -198,9 +199,11 @@ class Handle(Generic[R]):
         else:
             rewinding.retry(self.database, self.id)
 
-    def fork(self, from_step: int | str, *, key: str | None = None) -> "Handle[R]":
-        """A new run on a copy of the history before this position, or before the first step of this name."""
+    def fork(self, from_step: int | str | Definition, *, key: str | None = None) -> "Handle[R]":
+        """A new run on a copy of the history before this position, or before the first call of this step."""
         outside_workflows("fork()")
+        if isinstance(from_step, Definition):
+            from_step = from_step.name
         point = from_step if isinstance(from_step, int) else checked_name(from_step, "from_step")
         key = None if key is None else checked_key(key)
         return Handle(

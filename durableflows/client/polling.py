@@ -19,8 +19,10 @@ DRAIN: ContextVar[Callable[[], object] | None] = ContextVar("durableflows.drain"
 
 def pauses(timeout: Duration | None) -> Iterator[float]:
     """A tenth of the time waited so far, from 2 ms to 250 ms, until the timeout."""
-    began = time.monotonic()
-    limit = float("inf") if timeout is None else seconds(timeout, "timeout")
+    return _pauses(time.monotonic(), float("inf") if timeout is None else seconds(timeout, "timeout"))
+
+
+def _pauses(began: float, limit: float) -> Iterator[float]:
     while (waited := time.monotonic() - began) < limit:
         yield min(max(waited / 10, 0.002), 0.25, limit - waited)
 

@@ -43,7 +43,10 @@ def _letter(database: str, kind: InboxKind, name: str | WorkflowSignal[Any], pay
 def _send(database: str, request: Json) -> Json:
     answer: Json = DjangoSession(database).call("send", request)
     if answer["outcome"] == "missing":
-        raise RunNotFound(f"No run has the key or id {request['to']!r}.")
+        advice = " To keep a signal until its run starts, use send_signal(..., hold=...)."
+        raise RunNotFound(
+            f"No run has the key or id {request['to']!r}.{advice if request['kind'] == 'signal' else ''}"
+        )
     return answer
 
 

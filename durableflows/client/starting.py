@@ -73,11 +73,12 @@ def start_many(definition: Definition, calls: Iterable[Sequence[Any]]) -> list[H
     if execution := EXECUTION.get():
         return [_start_child(execution, definition, given) for given in inputs]
 
-    database, context = _database(definition, inputs), middleware.capture()
+    database = _database(definition, inputs)
+    request = starts.start_request(definition, [], middleware.capture())  # a refusal must precede atomic()
     handles: list[Handle[Any]] = []
     with transaction.atomic(database, savepoint=False):
         for batch in _batches(inputs):
-            runs, _ = starts.start(DjangoSession(database), starts.start_request(definition, batch, context))
+            runs, _ = starts.start(DjangoSession(database), request | {"inputs": batch})
             handles += [Handle(run, database, created=True) for run in runs]
     return handles
 

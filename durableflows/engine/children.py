@@ -97,6 +97,7 @@ def _join(execution: Execution, name: str, children: Sequence[Entry], timeout: D
     """Waits for all of the children, or for one if `name` is "first"."""
     positions = codec.encode_call([child.position for child in children], {})
     entry = enter_wait(execution, EntryKind.JOIN, name, timeout, positions)
+    children = list(dict.fromkeys(children))  # one that is listed twice still ends only once
     reason = f"Waiting for {children[0].name}" + (
         f" and {len(children) - 1:,} more" if len(children) > 1 else ""
     )

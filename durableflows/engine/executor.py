@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Any, NoReturn
 
 from durableflows import codec
+from durableflows.engine import guard
 from durableflows.engine.execution import FAILED_AT, Execution
 from durableflows.engine.host import Host
 from durableflows.engine.scope import ATTEMPT, EXECUTION
@@ -24,6 +25,7 @@ def advance(host: Host, claim: Claim) -> None:
 
 def execute(execution: Execution) -> None:
     """Leaves what is to be written in `execution.last_change`."""
+    guard.route_step_reads()
     entered, hidden = EXECUTION.set(execution), ATTEMPT.set(None)
     try:
         with suppress(Unwind):
@@ -51,7 +53,7 @@ def _input(execution: Execution) -> str:
         if execution.history.peek() is not None:  # it fitted once, so the code has changed
             execution.block(error)
         _end(execution, "", status=RunStatus.FAILED, error=codec.encode_error(error))
-    if claim.unstarted:
+    if execution.history.peek() is None and not execution.host.read_only:
         if rows := starts.subjects_in(text):
             execution.effects["subjects"] = rows
         timeout = definition.options.timeout if definition.kind == RunKind.WORKFLOW else None

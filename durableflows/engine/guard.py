@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import django
-from django.core.signals import setting_changed
 from django.db import DEFAULT_DB_ALIAS, connections, router
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.signals import connection_created
@@ -70,12 +69,9 @@ def _guard_connection(connection: BaseDatabaseWrapper, **_: object) -> None:
         connection.execute_wrappers.insert(0, _guard)  # first, since execute_wrapper() pops the last
 
 
-def _add_router(setting: str = "DATABASE_ROUTERS", **_: object) -> None:
-    if (
-        setting == "DATABASE_ROUTERS"
-        and router.routers
-        and not isinstance(router.routers[0], _PrimaryInSteps)
-    ):
+def route_step_reads() -> None:
+    """Called for each pass of a run, since overriding DATABASE_ROUTERS replaces the list."""
+    if router.routers and not isinstance(router.routers[0], _PrimaryInSteps):
         router.routers = [_PrimaryInSteps(), *router.routers]
 
 
@@ -83,5 +79,3 @@ def install() -> None:
     connection_created.connect(_guard_connection)
     for connection in connections.all(initialized_only=True):
         _guard_connection(connection)
-    _add_router()
-    setting_changed.connect(_add_router)

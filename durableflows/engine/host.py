@@ -1,8 +1,10 @@
 """What the engine needs from whoever runs it."""
 
+import asyncio
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from asgiref.sync import AsyncToSync
 from django.db import DatabaseError, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 
@@ -26,6 +28,13 @@ class HistoryStale(Exception):
     """The history holds more than this execution knows of, so the run must be replayed."""
 
 
+def _in_event_loop() -> bool:
+    try:
+        return asyncio.get_running_loop().is_running()
+    except RuntimeError:
+        return False
+
+
 class Host:
     """Runs everything in the calling thread, on Django's connection. A worker overrides most of this."""
 
@@ -41,6 +50,9 @@ class Host:
 
     def write(self, change: Json) -> Json:
         """Returns once the change is durable."""
+        if _in_event_loop():  # an async step's heartbeat: the connection belongs to the thread that awaits it
+            written: Json = AsyncToSync.executors.current.submit(Host.write, self, change).result()
+            return written
         try:
             with transaction.atomic(self.database):
                 answer: Json = DjangoSession(self.database).call("checkpoint", change)

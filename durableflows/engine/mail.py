@@ -4,7 +4,7 @@ import inspect
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, overload
 
 from durableflows import codec
 from durableflows.engine.announcements import label, log
@@ -23,7 +23,11 @@ _HANDLER_KINDS = {EntryKind.HANDLED.value: InboxKind.SIGNAL, EntryKind.ASKED.val
 class WorkflowSignal(Generic[T]):
     """A signal's name and the type of its payload. It stands wherever a name does."""
 
-    def __init__(self, name: str, payload_type: type[T] | Any = Any) -> None:
+    @overload
+    def __init__(self, name: str, payload_type: type[T]) -> None: ...
+    @overload
+    def __init__(self: "WorkflowSignal[Any]", name: str, payload_type: object = ...) -> None: ...
+    def __init__(self, name: str, payload_type: Any = Any) -> None:
         self.name = checked_name(name, "name")
         self.payload_type = payload_type
 

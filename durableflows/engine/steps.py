@@ -50,7 +50,7 @@ def call_step(execution: Execution, step: Definition, arguments: str, kind: str 
             execution.raise_cancel(entry)
         elif execution.stop_wanted or execution.host.should_hand_back():
             execution.hand_back()
-        elif (options.queue or options.key) and execution.definition.kind == RunKind.WORKFLOW:
+        elif options.needs_own_run and execution.definition.kind == RunKind.WORKFLOW:
             children.launch(execution, step, entry, arguments)
         else:
             _attempt(execution, Attempt(step, execution, entry, arguments))
@@ -59,7 +59,10 @@ def call_step(execution: Execution, step: Definition, arguments: str, kind: str 
 def _backoff_over(execution: Execution, entry: Entry, *, shielded: bool) -> bool:
     reason = f"Waiting to try step {entry.name} again"
     waiting = Wait(reason, entry, entry.wake_at or 0, shielded=shielded)
-    return wait(execution, waiting) is Woke.DEADLINE
+    woke = wait(execution, waiting)
+    # While this stack was kept warm, another worker may have made the attempt that it waited for.
+    unchanged = (entry.status, entry.wake_at or 0) == (EntryStatus.RETRYING, waiting.deadline)
+    return woke is Woke.DEADLINE and unchanged
 
 
 def _attempt(execution: Execution, attempt: Attempt) -> None:

@@ -1,5 +1,6 @@
 """Leaving a workflow function that has nothing more to do for now."""
 
+import dis
 import sys
 from types import FrameType
 from typing import Any, NoReturn
@@ -10,7 +11,9 @@ class Unwind(BaseException):
 
 
 def _raise_unwind(frame: FrameType, event: str, arg: Any) -> Any:
-    if event == "line":
+    # Raising amid the instructions that enter or leave a handler would corrupt the thread's exception state.
+    instruction = dis.opname[frame.f_code.co_code[frame.f_lasti]]
+    if event == "line" and instruction.startswith(("LOAD_", "JUMP_", "NOP", "FOR_ITER", "PUSH_NULL")):
         raise Unwind
     return _raise_unwind
 

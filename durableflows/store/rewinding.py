@@ -37,8 +37,20 @@ def retry(database: str, run_id: UUID) -> None:
         _retry(database, failed)
 
 
+def _what_failed(run: WorkflowRun) -> tuple[int | None, set[int]]:
+    """The position where the workflow first met its failure, and those of the failed children it joined there."""
+    joins = current_history(run).filter(kind=EntryKind.JOIN, outcome__isnull=False)
+    reported = {
+        position: set(codec.decode(outcome or "").get("failed", ()))
+        for position, outcome in joins.values_list("position", "outcome")
+    }
+    children = reported.get(run.failed_position, set()) if run.failed_position is not None else set()
+    return next((at for at, failed in reported.items() if failed & children), run.failed_position), children
+
+
 def _retry(database: str, run: WorkflowRun) -> None:
-    history, position = current_history(run), run.failed_position
+    history = current_history(run)
+    position, failed_children = _what_failed(run)
     later = history.filter(kind=EntryKind.COMPENSATION)
     if position is not None:
         later = history.filter(position__gt=position, kind__in=_ACTS)
@@ -49,11 +61,11 @@ def _retry(database: str, run: WorkflowRun) -> None:
         )
 
     cut_short = Q(status=EntryStatus.WAITING) | Q(status=EntryStatus.CANCELLED, ended_at__gte=run.ended_at)
-    reopening = Q(cut_short, child__parent=run, child__detached=False)
+    # A join on `child` would hide the entries whose run has been deleted.
+    own_children = WorkflowRun.objects.using(database).filter(parent=run, detached=False)
+    reopening = Q(cut_short, child__in=own_children)
     if position is not None and (failed := history.filter(position=position).first()):
-        if failed.kind == EntryKind.JOIN and failed.outcome:
-            reopening |= Q(position__in=codec.decode(failed.outcome).get("failed", ()))
-        reopening |= Q(position=position, child__isnull=False)
+        reopening |= Q(position__in=[position, *failed_children], child__isnull=False)
         kept = position + 1 if failed.child_id else position
         history.filter(position__gte=kept).delete()
         consumed = InboxItem.objects.using(database).filter(
@@ -115,6 +127,7 @@ def fork(database: str, run: WorkflowRun, from_step: int | str, key: str | None)
             "priority": run.priority,
             "concurrency_key": run.concurrency_key,
             "options": {name: value for name, value in (run.options or {}).items() if name != "caller"},
+            "timeout": (run.options or {}).get("timeout"),
             "context": run.context,
             "tags": run.tags,
         }

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from inspect import BoundArguments
+from itertools import islice
 from typing import Any, NamedTuple
 
 from django.db import router
@@ -57,9 +59,9 @@ def require_rows_in(database: str, rows: list[Model]) -> None:
             )
 
 
-def bind(definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Mapping[str, Any]:
+def bind(definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]) -> BoundArguments:
     try:
-        return definition.signature.bind(*args, **kwargs).arguments
+        return definition.signature.bind(*args, **kwargs)
     except TypeError as error:
         raise InvalidArguments(f"{definition.name}{definition.signature}: {error}.") from None
 
@@ -103,11 +105,19 @@ def start_request(definition: Definition, inputs: list[list[Any]], context: str 
 
 def fingerprint(definition: Definition, given: Input) -> Json:
     """What tells a repeated start of a key from a conflicting one, however the arguments were passed."""
-    named = dict(bind(definition, given.args, given.kwargs))
+    bound, parameters = bind(definition, given.args, given.kwargs), definition.signature.parameters
+    # Defaults are dropped, not filled in, so that a deploy may add a parameter.
+    named = {
+        name: value
+        for name, value in bound.arguments.items()
+        if not (type(value) is type(default := parameters[name].default) and value == default)
+    }
     fingerprints: Json = {"digest": codec.digest(codec.encode_call((), named))}
     if len(given.text) <= MAX_PLAIN_COMPARISON:
-        plain = codec.to_plain(named)
-        fingerprints["plain_forms"] = [plain, list(plain.values())]
+        # The object and the array that plain JSON would spell this call as.
+        keywords = dict(islice(bound.arguments.items(), len(bound.args))) | bound.kwargs
+        forms = [keywords] if bound.kwargs else [keywords, bound.args]
+        fingerprints["plain_forms"] = [codec.to_plain(form) for form in forms]
     return fingerprints
 
 

@@ -68,13 +68,17 @@ DECLARE
     due timestamptz := greatest(moment, to_timestamp((request->>'at')::float8),
                                 moment + make_interval(secs => (request->>'delay')::float8));
     first_microsecond bigint := date_part('epoch', moment) * 1e6;
+    -- A retry or a fork gets the timeout anew.
+    kept_options jsonb := CASE WHEN request ? 'timeout'
+        THEN coalesce(request->'options', '{}') || jsonb_build_object('timeout', request->'timeout')
+        ELSE request->'options' END;
     digests jsonb;
     runs uuid[];
     answer jsonb;
 BEGIN
     IF request ? 'key' THEN
         SELECT jsonb_build_object('exact', request->'digest',
-                                  'plain', jsonb_agg(encode(sha256(textsend(form::text)), 'base64')))
+                                  'plain', coalesce(jsonb_agg(encode(sha256(textsend(form::text)), 'base64')), '[]'))
         INTO digests FROM jsonb_array_elements(request->'plain_forms') form;
     END IF;
 
@@ -86,7 +90,7 @@ BEGIN
             SELECT durableflows_new_id(first_microsecond + ordinal), request->>'workflow',
                 coalesce(request->>'kind', 'workflow'), 'queued', request->>'key', request ? 'key',
                 request->>'queue', coalesce((request->'priority')::smallint, 0), request->>'concurrency_key',
-                given->>0, request ? 'plain', digests, given->1, request->'options', request->>'context',
+                given->>0, request ? 'plain', digests, given->1, kept_options, request->>'context',
                 request->'tags', (request->>'parent')::uuid, request ? 'detached', moment
             FROM jsonb_array_elements(request->'inputs') WITH ORDINALITY AS inputs (given, ordinal)
             ON CONFLICT (key) WHERE holds_key DO NOTHING

@@ -70,7 +70,10 @@ LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM durableflows_adopt_signals(id, key) FROM durableflows_workflowrun WHERE key = run_key AND holds_key;
     DELETE FROM durableflows_inboxitem WHERE id = item AND run_id IS NULL AND until <= durableflows_now();
-    UPDATE durableflows_inboxitem SET due_at = until WHERE id = item AND run_id IS NULL;
+    -- A first claim skips a signal that is locked, as this one is now. So look again, ever more rarely.
+    UPDATE durableflows_inboxitem
+    SET due_at = least(until, durableflows_now() + greatest(durableflows_now() - sent_at, '1 second'))
+    WHERE id = item AND run_id IS NULL;
 END $$;
 
 -- Turns due inbox items into wake-ups and steering: everyone's, or the steering of request.run.
@@ -145,7 +148,8 @@ BEGIN
             UPDATE durableflows_inboxitem SET due_at = NULL WHERE id = ANY (batch.items);
         END IF;
         IF batch.steered OR batch.children > 0 THEN
-            DELETE FROM durableflows_inboxitem WHERE id = ANY (batch.items) AND kind <> 'signal' AND kind <> 'ask';
+            -- The || keeps the planner from scanning the whole partial index on these kinds.
+            DELETE FROM durableflows_inboxitem WHERE id = ANY (batch.items) AND kind || '' NOT IN ('signal', 'ask');
         END IF;
         handled := handled + cardinality(batch.items);
     END LOOP;

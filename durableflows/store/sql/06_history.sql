@@ -64,6 +64,7 @@ BEGIN
         state = CASE
             WHEN pause_wanted THEN 'paused'
             WHEN release->>'state' = 'blocked' THEN 'blocked'
+            WHEN release ? 'keep_place' THEN 'ready'  -- and its concurrency key's slot
             WHEN release->>'state' = 'ready' OR woken OR wake_at <= moment OR children_ended >= wake_at_count
                 THEN durableflows_due_state(queue, concurrency_key)
             ELSE 'waiting' END,
@@ -118,6 +119,9 @@ BEGIN
         UPDATE durableflows_workflowrun SET subjects = effects->'subjects' WHERE id = run;
     END IF;
     IF effects ? 'timeout' THEN
+        UPDATE durableflows_workflowrun
+        SET options = (options - 'declared_timeout') || jsonb_build_object('timeout', effects->'timeout')
+        WHERE id = run;
         PERFORM durableflows_set_timeout(ARRAY[run], 'cancel', due_at, (effects->'timeout')::float8)
         FROM durableflows_work WHERE run_id = run;
     END IF;
@@ -249,5 +253,7 @@ BEGIN
     )
     INSERT INTO durableflows_work (run_id, workflow, queue, priority, concurrency_key, state, due_at, token, announce)
     SELECT *, durableflows_due_state(queue, concurrency_key), durableflows_now(), -1, true FROM reopened;
+    PERFORM durableflows_set_timeout(ARRAY[id], 'cancel', durableflows_now(), (options->'timeout')::float8)
+    FROM durableflows_workflowrun WHERE id = (request->>'run')::uuid AND options ? 'timeout';
     RETURN NULL;
 END $$;

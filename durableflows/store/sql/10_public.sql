@@ -29,8 +29,12 @@ BEGIN
         durableflows_require(isfinite(run_after) AND run_after < '9000-01-01', 'run_after must be before the year 9000.'),
         durableflows_require(timeout > '0' AND timeout <= '1000 years',
             'timeout must be longer than zero and at most 1,000 years.'),
-        durableflows_require(jsonb_typeof(tags) = 'object' AND NOT tags @? 'strict $.* ? (@.type() != "string")',
-            'tags must be a JSON object of strings.'),
+        durableflows_require(CASE WHEN jsonb_typeof(tags) <> 'object' THEN false ELSE (
+                SELECT count(*) <= 32 AND bool_and(jsonb_typeof(value) = 'string'
+                    AND length(name) BETWEEN 1 AND 255 AND length(value#>>'{}') BETWEEN 1 AND 255)
+                FROM jsonb_each(tags) AS tag (name, value)) END,
+            'tags must be a JSON object of at most 32 strings, each of 1 to 255 characters.'),
+        durableflows_require(if_exists IS NULL OR key IS NOT NULL, 'if_exists needs a key.'),
         durableflows_require(if_exists IN ('reuse', 'reuse_open'), 'if_exists must be ''reuse'' or ''reuse_open''.');
 
     answer := durableflows_start(
