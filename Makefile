@@ -8,12 +8,13 @@ DJANGO ?= Django
 PY := $(VENV)/bin/python
 WITH_POSTGRES := $(PY) -m orders_demo.postgres
 
-.PHONY: help install demo serve test lint migrations bench chaos clean
+.PHONY: help install demo serve test test-deployments lint migrations bench chaos clean
 
 help:
 	@echo "make demo     place orders, kill a worker, and check the books"
 	@echo "make serve    run the shop, its admin and a worker (PORT=8000)"
 	@echo "make test     run the tests (ARGS goes to pytest)"
+	@echo "make test-deployments  the slower tests on PgBouncer, standbys, web servers and several hosts"
 	@echo "make lint     ruff, mypy, import-linter and a check for missing migrations"
 	@echo "make bench    run the benchmarks (ARGS)"
 	@echo "make chaos    run the fault soak (ARGS)"
@@ -44,6 +45,9 @@ serve: $(VENV)/installed
 test: install
 	$(WITH_POSTGRES) $(PY) -m pytest -n 3 $(ARGS)
 
+test-deployments: install
+	$(WITH_POSTGRES) $(PY) -m pytest tests/deployments -m deployment -n 2 $(ARGS)
+
 lint: migrations
 	$(PY) -m ruff check .
 	$(PY) -m ruff format --check .
@@ -57,7 +61,7 @@ bench: install
 	$(WITH_POSTGRES) $(PY) -m benchmarks $(ARGS)
 
 chaos: install
-	$(WITH_POSTGRES) $(PY) -m chaos $(ARGS)
+	$(PY) -m chaos $(ARGS)
 
 clean:
 	if [ -d .demo ] && [ -e $(VENV)/installed ]; then $(WITH_POSTGRES) --erase; fi

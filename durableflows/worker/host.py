@@ -64,7 +64,8 @@ class WorkerHost(Host):
         return resumed
 
     def begin(self, connection: BaseDatabaseWrapper, attempt: Attempt) -> None:
-        transactions.begin(connection, attempt.tag or self.process.tag, attempt.step.options.isolation)
+        tag = attempt.tag or f"{self.process.tag}#{connection.connection.pgconn.backend_pid}"
+        transactions.begin(connection, tag, attempt.step.options.isolation)
 
     def commit(self, connection: BaseDatabaseWrapper, change: Json) -> Json:
         answer: Json = transactions.checkpoint_and_commit(connection, change)

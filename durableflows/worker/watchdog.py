@@ -74,9 +74,10 @@ class Watchdog:
         waits = {frame: pids[id(pgconn)] for frame, pgconn in _waits() if id(pgconn) in pids}
         self._looks = {frame: self._looks.get(frame, 0) + 1 for frame in waits}
         long = {frame: pid for frame, pid in waits.items() if self._looks[frame] > LOOKS_PER_LEASE}
-        if not long or not self._session.is_direct():
+        if not long:
             return
-        request = {"pids": list(long.values()), "within": config().LEASE / LOOKS_PER_LEASE}
+        within = config().LEASE / LOOKS_PER_LEASE
+        request = {"pids": list(long.values()), "within": within, "direct": self._session.is_direct()}
         working = self._session.call("working_backends", request)
         for frame, pgconn in _waits():
             if frame in long and long[frame] not in working and wire.cut_if_silent(pgconn):
@@ -84,6 +85,6 @@ class Watchdog:
 
     def _end_orphans(self) -> None:
         if closed := list(self._opened.copy().keys() - self._open().keys()):
-            self._session.call("end_transactions", {"tag": self._tag, "pids": closed})
+            self._session.call("end_transactions", {"tag": self._tag, "pids": list(map(str, closed))})
             for pid in closed:
                 del self._opened[pid]

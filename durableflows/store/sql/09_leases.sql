@@ -29,22 +29,30 @@ BEGIN
 END $$;
 
 -- A frozen process keeps its transaction's locks, and cancelling its query frees none of them.
+-- request.pids narrows it to those connections. Behind a pooler, an atomic step's tag has its pid after a #.
 -- Only the role that logged in may see and end its backends, not one that it has assumed.
 -- Ending a commit that waits for a standby would show it to others before it is durable there.
 CREATE OR REPLACE FUNCTION durableflows_end_transactions(request jsonb) RETURNS jsonb LANGUAGE sql
 SET role = 'none' AS $$
     SELECT to_jsonb(count(pg_terminate_backend(pid))) FROM pg_stat_activity
     WHERE starts_with(application_name, request->>'tag') AND xact_start IS NOT NULL
-        AND coalesce(request->'pids' @> to_jsonb(pid), true) AND wait_event IS DISTINCT FROM 'SyncRep'
+        AND coalesce(request->'pids' ?| ARRAY[pid::text, split_part(application_name, '#', 2)], true)
+        AND wait_event IS DISTINCT FROM 'SyncRep'
         AND usename = session_user AND pid <> pg_backend_pid()
 $$;
 
 -- Those of request.pids that are running a query, or were within the last request.within seconds.
+-- A pooler makes its pids up, so there any query that has run for that long could be theirs.
 CREATE OR REPLACE FUNCTION durableflows_working_backends(request jsonb) RETURNS jsonb LANGUAGE sql
 SET role = 'none' AS $$
-    SELECT coalesce(jsonb_agg(pid), '[]') FROM pg_stat_activity
-    WHERE request->'pids' @> to_jsonb(pid) AND (starts_with(state, 'idle')
-        AND state_change < clock_timestamp() - make_interval(secs => (request->'within')::float8)) IS NOT TRUE
+    SELECT coalesce(jsonb_agg(asked), '[]')
+    FROM jsonb_array_elements(request->'pids') asked,
+        LATERAL (SELECT now() - make_interval(secs => (request->'within')::float8)) earlier (moment)
+    WHERE EXISTS (
+        SELECT FROM pg_stat_activity WHERE usename = session_user AND datname = current_database() AND CASE
+            WHEN (request->'direct')::boolean
+                THEN pid = asked::int AND (starts_with(state, 'idle') AND state_change < moment) IS NOT TRUE
+            ELSE state = 'disabled' OR state = 'active' AND query_start < moment END)
 $$;
 
 -- Frees a run whose process died under it. One crash says little, since many runs share a process.

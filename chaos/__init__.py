@@ -1,0 +1,1 @@
+"""A seeded, bounded soak of the orders demo under faults: `make chaos`."""
