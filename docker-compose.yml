@@ -7,6 +7,8 @@ x-demo: &demo
   init: true
   environment:
     DATABASE_URL: postgresql://postgres@/orders?host=/var/run/postgresql
+    ALLOWED_HOSTS: localhost,127.0.0.1,web
+    WEBHOOK_URL: http://web:8000/accountant/
   volumes:
     - socket:/var/run/postgresql
     - state:/state

@@ -10,6 +10,7 @@ from typing import IO
 
 from orders_demo.environment import ROOT
 
+HOST = "127.0.0.1"
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 WORKER = ("django", "run_workflow_worker", "--shutdown-timeout", "5")
 
@@ -52,3 +53,13 @@ def running(module: str, *arguments: str, log: IO[str] | None = None) -> Iterato
             process.wait(15)
         except subprocess.TimeoutExpired:
             kill(process)
+
+
+@contextmanager
+def website(port: int) -> Iterator[subprocess.Popen[bytes]]:
+    """Serve the site on loopback. Workers started meanwhile send the webhook to its accountant."""
+    os.environ.setdefault("WEBHOOK_URL", f"http://{HOST}:{port}/accountant/")
+    os.environ["no_proxy"] = f"{HOST},{os.environ.get('no_proxy', '')}"
+    options = ["--bind", f"{HOST}:{port}", "--threads=8", "--log-level=warning", "--no-control-socket"]
+    with running("gunicorn", "orders_demo.wsgi", *options) as process:
+        yield process

@@ -1,5 +1,8 @@
 """The orders demo. Every variable is optional; see .env.example."""
 
+import base64
+import hashlib
+
 import environ
 
 from orders_demo.environment import database, number, read_dotenv, secret
@@ -16,8 +19,16 @@ ALLOWED_HOSTS = [host.strip() for host in env.list("ALLOWED_HOSTS", default=["lo
 PROVIDER_FAILURE_RATE = number("PROVIDER_FAILURE_RATE", default=0.1, most=1)
 PROVIDER_LATENCY = number("PROVIDER_LATENCY", default=0.1, most=20)
 
-EMAIL_BACKEND = "django.core.mail.backends.console.EmailBackend"
+# E-mail and the accountant's webhook both go through the outbox, so neither leaves before its commit.
+EMAIL_BACKEND = "durableflows.contrib.mail.EmailBackend"
 DEFAULT_FROM_EMAIL = "shop@example.com"
+WEBHOOK_SECRET = "whsec_" + base64.b64encode(hashlib.sha256(secret("WEBHOOK_KEY").encode()).digest()).decode()
+_webhook = {"url": env.str("WEBHOOK_URL", ""), "secret": WEBHOOK_SECRET, "topics": "order.shipped"}
+DURABLEFLOWS = {
+    "EMAIL": {"backend": "django.core.mail.backends.console.EmailBackend"},
+    "WEBHOOKS": {"accountant": _webhook | {"retry": {"initial": 1}}} if _webhook["url"] else {},
+}
+REST_FRAMEWORK = {"DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"]}
 
 INSTALLED_APPS = [
     "django.contrib.admin",

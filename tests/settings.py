@@ -37,6 +37,7 @@ EMAIL_BACKEND = "django.core.mail.backends.locmem.EmailBackend"
 
 PROVIDER_FAILURE_RATE = 0.0
 PROVIDER_LATENCY = 0.0
+WEBHOOK_SECRET = "whsec_" + "a" * 44
 
 INSTALLED_APPS = [
     "django.contrib.admin",

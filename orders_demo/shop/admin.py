@@ -4,7 +4,8 @@ from django.contrib import admin, messages
 from django.db.models import QuerySet
 from django.http import HttpRequest
 
-from durableflows import RunEnded, get_handle
+from durableflows import get_handle
+from durableflows.admin import WorkflowRunsMixin
 from orders_demo.shop import models, services
 
 
@@ -21,7 +22,7 @@ def _records(*kinds: type) -> list[Any]:
     return [type(f"{kind.__name__}Inline", (Records,), {"model": kind}) for kind in kinds]
 
 
-class WorkflowOwned(admin.ModelAdmin):
+class WorkflowOwned(WorkflowRunsMixin, admin.ModelAdmin):
     """Rows that a run is working on: looked at and steered here, but not added, edited or deleted."""
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
@@ -67,12 +68,10 @@ class SubscriptionAdmin(WorkflowOwned):
     @admin.action(description="Cancel the selected subscriptions", permissions=["change"])
     def cancel(self, request: HttpRequest, subscriptions: QuerySet[models.Subscription]) -> None:
         for subscription in subscriptions:
-            try:
-                get_handle(subscription.key).cancel()
-            except RunEnded:
-                self.message_user(request, f"{subscription} has already ended.", messages.WARNING)
-            else:
+            if get_handle(subscription.key).cancel():
                 self.message_user(request, f"Cancelling {subscription}.")
+            else:
+                self.message_user(request, f"{subscription} has already ended.", messages.WARNING)
 
 
 class KeepsBalances(admin.ModelAdmin):

@@ -60,7 +60,7 @@ def test_a_subscription_keeps_its_day_of_the_month():
 )
 def test_approving_in_the_admin(client, django_user_model, catalogue, permission, status, answer):
     user = django_user_model.objects.create(username="manager", is_staff=True)
-    user.user_permissions.add(Permission.objects.get(codename=permission))
+    user.user_permissions.add(Permission.objects.get(codename=permission, content_type__app_label="shop"))
     client.force_login(user)
     order = services.place_order("a@example.com", catalogue["Espresso machine"], 1, "1 Main Street")
     Order.objects.update(status=status)

@@ -9,7 +9,7 @@ from decimal import Decimal
 from django.core.mail import send_mail
 from django.db.models import F
 
-from durableflows import NonRetryableError, atomic_step, current_step, step
+from durableflows import NonRetryableError, atomic_step, current_step, publish, step
 from orders_demo.providers import carrier, gateway
 from orders_demo.shop.models import APPROVAL_THRESHOLD, Customer, LoyaltyDiscount, Order, Payment, Shipment
 from orders_demo.shop.workflows.policies import PROVIDER_RETRY
@@ -91,6 +91,7 @@ def record_shipment(order: Order, tracking: str) -> None:
     Shipment.objects.create(order=order, tracking=tracking)
     order.status = Order.Status.SHIPPED
     order.save()
+    publish("order.shipped", {"order": order.key, "total": order.total}, key=order.key)
 
 
 @atomic_step
@@ -100,7 +101,7 @@ def close_unfilled(order: Order) -> None:
     order.save()
 
 
-@step
+@atomic_step  # with the outbox's e-mail backend, sending is a database write
 def send_confirmation(order: Order, tracking: str) -> None:
     send_mail(
         subject=f"Your order {order.pk} is on its way",

@@ -11,7 +11,9 @@ from django.db.models import F, Max, Sum
 
 from durableflows import RunStatus, get_handle
 from orders_demo.environment import state_dir
-from orders_demo.processes import WORKER, exit_on_stop_signals, kill, running
+from orders_demo.postgres import free_port
+from orders_demo.processes import WORKER, exit_on_stop_signals, kill, running, website
+from orders_demo.providers import accountant
 from orders_demo.providers.carrier import UNSERVED_PLACE
 from orders_demo.providers.models import Operation
 from orders_demo.shop import services
@@ -58,6 +60,10 @@ class Command(BaseCommand):
         exit_on_stop_signals()
         self.patience = patience
         prepare_database()
+        with website(free_port()):
+            self.trade()
+
+    def trade(self) -> None:
         *cheap, dear = services.stock_catalogue()
         last_movement = StockMovement.objects.aggregate(last=Max("pk", default=0))["last"]
 
@@ -79,7 +85,11 @@ class Command(BaseCommand):
             self.show_restocks(after=last_movement)
             runs = [get_handle(order.key) for order in small + large]
             self.wait("every order's run to end", lambda: all(run.status() in ENDED for run in runs))
-        self.heading("6. Reconciliation, from the shop's and the providers' tables")
+            self.heading(
+                "6. The outbox sent each sale to the accountant's webhook, and its e-mail to the log"
+            )
+            self.show_sales(small + large)
+        self.heading("7. Reconciliation, from the shop's and the providers' tables")
         self.report(small + large)
 
     def say(self, text: str) -> None:
@@ -140,10 +150,22 @@ class Command(BaseCommand):
         for name, units in deliveries.values_list("product__name").annotate(Sum("change")):
             self.say(f"{name}: {units} delivered")
 
+    def show_sales(self, orders: list[Order]) -> None:
+        sales = Operation.objects.filter(
+            account__provider=accountant.NAME, account__reference__in=[order.key for order in orders]
+        )
+        shipped = statuses(orders)[Order.Status.SHIPPED]
+        self.wait("each sale to be booked once", lambda: sales.count() == shipped)
+        self.say(
+            f"{sales.count()} of {shipped} sales booked, {sales.aggregate(all=Sum('amount'))['all']} in all"
+        )
+
     def report(self, orders: list[Order]) -> None:
         self.say("This time: " + ", ".join(f"{n} {status}" for status, n in statuses(orders).most_common()))
         repeated = Operation.objects.filter(account__reference__in=[o.key for o in orders], requests__gt=1)
-        self.say(f"Charges and parcels asked for again under the same idempotency key: {repeated.count()}")
+        self.say(
+            f"Charges, parcels and sales asked for again under the same idempotency key: {repeated.count()}"
+        )
         checks = reconcile()
         for check in checks:
             if check.offenders:

@@ -4,9 +4,7 @@ from typing import Any
 
 from django.core.management import BaseCommand, CommandError, CommandParser, call_command
 
-from orders_demo.processes import WORKER, exit_on_stop_signals, running
-
-HOST = "127.0.0.1"
+from orders_demo.processes import HOST, WORKER, exit_on_stop_signals, running, website
 
 
 class Command(BaseCommand):
@@ -22,8 +20,7 @@ class Command(BaseCommand):
         except (OSError, OverflowError) as error:
             raise CommandError(f"Cannot use port {port} ({error}). Try: make serve PORT=8001") from None
         call_command("prepare_demo")
-        site = ["--bind", f"{HOST}:{port}", "--threads=8", "--log-level=warning", "--no-control-socket"]
-        with running("gunicorn", "orders_demo.wsgi", *site) as web, running(*WORKER) as worker:
+        with website(port) as web, running(*WORKER) as worker:
             self.stdout.write(f"Shop:  http://{HOST}:{port}/\nAdmin: http://{HOST}:{port}/admin/")
             self.stdout.write("Ctrl-C stops everything.")
             self.stdout.flush()
