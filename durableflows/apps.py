@@ -12,4 +12,5 @@ class DurableFlowsConfig(AppConfig):
     def ready(self) -> None:
         import_module("durableflows.checks")
         import_module("durableflows.engine.guard").install()
+        import_module("durableflows.contrib.logs").install()
         autodiscover_modules("workflows")

@@ -59,7 +59,26 @@ from durableflows.exceptions import (
     ValueTooLarge,
     WaitTimeout,
 )
+from durableflows.outbox import (
+    Message,
+    apublish,
+    held_deliveries,
+    outbox_handler,
+    publish,
+    retry_delivery,
+    skip_delivery,
+    unhandled_messages,
+)
 from durableflows.retry import Retry
+from durableflows.schedules import (
+    ScheduleHandle,
+    ScheduleNotFound,
+    acreate_schedule,
+    aget_schedule,
+    create_schedule,
+    get_schedule,
+    schedule,
+)
 from durableflows.signals import run_blocked, run_ended, step_failed
 from durableflows.statuses import RunStatus
 
@@ -71,6 +90,7 @@ __all__ = [
     "InvalidArguments",
     "InvalidValue",
     "KeyConflict",
+    "Message",
     "NonRetryableError",
     "Progress",
     "RecordedError",
@@ -85,6 +105,8 @@ __all__ = [
     "RunNotFound",
     "RunStatus",
     "Saga",
+    "ScheduleHandle",
+    "ScheduleNotFound",
     "Step",
     "StepInfo",
     "StepInterrupted",
@@ -98,46 +120,52 @@ __all__ = [
     "WaitTimeout",
     "Workflow",
     "WorkflowSignal",
+    "acreate_schedule",
     "aget_handle",
+    "aget_schedule",
     "apause_queue",
+    "apublish",
     "apurge",
     "aresume_queue",
     "asend_signal",
     "atomic_step",
     "condition",
     "continue_as_new",
+    "create_schedule",
     "current_run",
     "current_step",
     "first",
     "gather",
     "get_handle",
+    "get_schedule",
     "heartbeat",
+    "held_deliveries",
     "logger",
     "now",
     "on_ask",
     "on_query",
     "on_signal",
+    "outbox_handler",
     "patched",
     "pause_queue",
+    "publish",
     "purge",
     "random",
     "register_type",
     "resume_queue",
+    "retry_delivery",
     "run_blocked",
     "run_ended",
+    "schedule",
     "send_signal",
     "set_tags",
+    "skip_delivery",
     "sleep",
     "sleep_until",
     "step",
     "step_failed",
+    "unhandled_messages",
     "uuid4",
     "wait_for_signal",
     "workflow",
 ]
-
-from durableflows import outbox as _outbox, schedules as _schedules  # noqa
-from durableflows.outbox import *  # noqa
-from durableflows.schedules import *  # noqa
-
-__all__ += _outbox.__all__ + _schedules.__all__

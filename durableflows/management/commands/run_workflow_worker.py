@@ -8,6 +8,7 @@ from django.db import OperationalError, connections
 from django.db.migrations.executor import MigrationExecutor
 
 from durableflows.client.context import database_for
+from durableflows.contrib.tasks_discovery import discover_tasks
 from durableflows.exceptions import InvalidValue
 from durableflows.registry import definitions
 from durableflows.worker.reloader import run_with_reloading
@@ -63,6 +64,7 @@ class Command(BaseCommand):
         except InvalidValue as error:
             raise CommandError(f"--{error}") from None
         self.require_migrations(database)
+        discover_tasks()
         setup = Setup(
             database=database,
             queues=self.queues(options["queues"]),
