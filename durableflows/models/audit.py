@@ -2,8 +2,6 @@ from django.db import models
 from django.db.models import Q
 from django.utils import timezone
 
-__all__ = ["AuditEntry"]
-
 
 class AuditEntry(models.Model):
     """Who did what through the admin, the REST API or a command. It outlives the run, so it holds no payload."""

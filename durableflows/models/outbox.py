@@ -3,8 +3,6 @@ from django.db.models import Q
 
 from durableflows.models.fields import name_field, run_link
 
-__all__ = ["MessageState", "OutboxMessage", "OutboxSubscription"]
-
 
 class MessageState(models.TextChoices):
     PENDING = "pending"  # no worker has looked at it yet

@@ -3,8 +3,6 @@ from django.db.models import Q
 
 from durableflows.models.fields import name_field, run_link
 
-__all__ = ["Schedule"]
-
 
 class Schedule(models.Model):
     """Starts a run at each tick of a cron expression or an interval. Change one through get_schedule()."""
