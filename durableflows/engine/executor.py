@@ -14,7 +14,7 @@ from durableflows.exceptions import Cancelled, InvalidValue, UndecodableValue
 from durableflows.registry import lookup
 from durableflows.statuses import EntryStatus, RunKind, RunStatus
 from durableflows.store import starts
-from durableflows.store.records import Claim
+from durableflows.store.records import Claim, Entry
 
 
 def advance(host: Host, claim: Claim) -> None:
@@ -77,9 +77,15 @@ def _call_step(execution: Execution) -> str | None:
     if overrides := (execution.claim.options or {}).get("overrides"):
         step = step.with_options(step.options.with_attempt_overrides(overrides))
     entry = call_step(execution, step, _input(execution))
-    if entry.status == EntryStatus.SUCCEEDED:
-        return entry.outcome
-    if step.kind == RunKind.DELIVERY:  # stays open, and so holds back the later messages of its key
+    if entry.status != EntryStatus.SUCCEEDED:
+        _step_failed(execution, entry)
+    return entry.outcome
+
+
+def _step_failed(execution: Execution, entry: Entry) -> NoReturn:
+    if (
+        execution.definition.kind == RunKind.DELIVERY
+    ):  # stays open, and so holds back the later messages of its key
         error = codec.decode_error(entry.outcome or "")
         execution.require_live()
         execution.block(

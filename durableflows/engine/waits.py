@@ -54,7 +54,7 @@ def wait(execution: Execution, waiting: Wait) -> Woke:
             execution.require_live()
         now = execution.claim.now()  # read first: whatever was sent by now is seen below
 
-        wake_at_children = None
+        endings, wake_at_children = 0, None
         if waiting.children:
             if any(child.start is not None for child in waiting.children):
                 execution.flush()
@@ -64,7 +64,8 @@ def wait(execution: Execution, waiting: Wait) -> Woke:
         children_done = bool(waiting.children) and wake_at_children is None
 
         if at_end and not waiting.shielded and not execution.host.read_only:
-            _heed_cancel(execution, waiting, children_done=children_done)
+            if steps_left := _heed_cancel(execution, waiting, children_done=children_done):
+                children_done, wake_at_children = False, endings + steps_left
             if not children_done and (woke := _read_mail(execution, waiting)):
                 return woke
         if children_done:
@@ -75,18 +76,19 @@ def wait(execution: Execution, waiting: Wait) -> Woke:
         execution.suspend(f"{waiting.reason}{until}.", entry, waiting.deadline, wake_at_children)
 
 
-def _heed_cancel(execution: Execution, waiting: Wait, *, children_done: bool) -> None:
+def _heed_cancel(execution: Execution, waiting: Wait, *, children_done: bool) -> int:
+    """Raises a pending cancel, or returns the number of steps that must end first."""
     child_cancelled = any(child.status == EntryStatus.CANCELLED for child in waiting.children)
     if child_cancelled and execution.cancel_reason is None:
         execution.poll_steering()  # the child's cancel may have come through this run
     if not execution.cancel_pending or (children_done and not child_cancelled):
-        return
-    if any(child.child_is_step and child.ended_at is None for child in waiting.children):
-        # As with a step in this thread, clean-up must not overtake one that is still running elsewhere.
-        execution.effects["cancel"] = execution.cancel_reason
-        if not children_done:
-            return
-    execution.raise_cancel(waiting.entry)
+        return 0
+    # As with a step in this thread, clean-up must not overtake one that is still running elsewhere.
+    steps_left = sum(child.child_is_step and child.ended_at is None for child in waiting.children)
+    if not steps_left:
+        execution.raise_cancel(waiting.entry)
+    execution.effects["cancel"] = execution.cancel_reason
+    return steps_left
 
 
 def _read_mail(execution: Execution, waiting: Wait) -> Woke | None:

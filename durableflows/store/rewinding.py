@@ -23,16 +23,16 @@ def current_history(run: WorkflowRun) -> QuerySet[WorkflowStep]:
     return entries.order_by("position")
 
 
-def _locked(database: str, run: UUID | str | None) -> WorkflowRun | None:
-    return WorkflowRun.objects.using(database).select_for_update(no_key=True).filter(pk=run).first()
+def _locked_if_ended(database: str, run: UUID | None) -> WorkflowRun | None:
+    """An open run is left unlocked: its worker writes that row."""
+    row = WorkflowRun.objects.using(database).filter(pk=run)
+    return row.select_for_update(no_key=True).filter(ended_at__isnull=False).first() or row.first()
 
 
 def retry(database: str, run_id: UUID) -> None:
     with transaction.atomic(database):
-        # An open run is left unlocked: its worker writes that row.
-        run = WorkflowRun.objects.using(database).select_for_update(no_key=True)
-        failed = run.filter(pk=run_id, status=RunStatus.FAILED).first()
-        if failed is None:
+        failed = _locked_if_ended(database, run_id)
+        if failed is None or failed.status != RunStatus.FAILED:
             raise Refused(f"Run {run_id} is neither failed nor blocked, so there is nothing to retry.")
         _retry(database, failed)
 
@@ -82,7 +82,7 @@ def _retry(database: str, run: WorkflowRun) -> None:
 
 
 def _retry_child(database: str, entry: WorkflowStep) -> None:
-    child = _locked(database, entry.child_id)
+    child = _locked_if_ended(database, entry.child_id)
     if child is None:
         raise Refused(
             f"The run of {entry.name} has been deleted. Fork from position {entry.position} instead."
