@@ -127,7 +127,7 @@ def _rebuilt(message: Message) -> EmailMessage:
             mail.attach(_mime(attachment))  # type: ignore[call-overload]
         else:
             filename, data, mimetype = attachment
-            mail.attach(filename, _mime(data) if isinstance(data, dict) else data, mimetype)  # type: ignore[arg-type]
+            mail.attach(filename, _mime(data) if isinstance(data, dict) else data, mimetype)
 
     # The same on every attempt and host, so that a receiver can drop a repeat.
     domain = punycode(parseaddr(mail.from_email)[1].partition("@")[2] or "localhost")
@@ -142,7 +142,7 @@ def real_backend() -> BaseEmailBackend:
     backend: BaseEmailBackend
     if not (hasattr(settings, "MAILERS") and hasattr(django_mail, "mailers")):  # since Django 6.1
         backend = django_mail.get_connection(options.backend)
-    elif options.mailer in settings.MAILERS:
+    elif options.mailer and options.mailer in django_mail.mailers:
         backend = django_mail.mailers[options.mailer]
     else:
         raise UsageError("DURABLEFLOWS['EMAIL']['mailer'] must name the entry of MAILERS that really sends.")
@@ -161,7 +161,7 @@ def send_email(message: Message) -> None:
         sent = backend.send_messages([_rebuilt(message)])
     except (SMTPRecipientsRefused, SMTPDataError) as error:
         answers = error.recipients.values() if isinstance(error, SMTPRecipientsRefused) else [error.args]
-        if all(code >= 500 for code, _ in answers):
+        if all(answer[0] >= 500 for answer in answers):
             raise NonRetryableError(f"The mail server refused the e-mail for good: {error}") from error
         raise
     if sent == 0:

@@ -2,14 +2,14 @@
 
 import hmac
 import json
+import ssl
 import time
 from base64 import b64encode
 from collections.abc import Iterable
 from email.utils import mktime_tz, parsedate_tz
+from functools import cache
 from http.client import HTTPException
-from typing import Any
-from urllib.error import HTTPError
-from urllib.request import HTTPRedirectHandler, Request, build_opener
+from urllib.request import HTTPHandler, HTTPSHandler, OpenerDirector, ProxyHandler, Request
 
 from durableflows import codec
 from durableflows.conf import config
@@ -29,14 +29,13 @@ class WebhookGone(WebhookError, NonRetryableError):
     """The receiver answered 410: it wants no more."""
 
 
-class _NoRedirects(HTTPRedirectHandler):
-    def http_error_302(self, *_: Any) -> None:
-        return None
-
-    http_error_301 = http_error_303 = http_error_307 = http_error_308 = http_error_302
-
-
-_opener = build_opener(_NoRedirects)
+@cache
+def _opener() -> OpenerDirector:
+    """Has no handler for redirects or errors, so every answer comes back as it is."""
+    opener = OpenerDirector()
+    for handler in (ProxyHandler(), HTTPHandler(), HTTPSHandler(context=ssl.create_default_context())):
+        opener.add_handler(handler)
+    return opener
 
 
 def signature(keys: Iterable[bytes], message_id: str, timestamp: int, body: bytes) -> str:
@@ -77,16 +76,16 @@ def _asked_wait(retry_after: str) -> float | None:
 def send(name: str, message: Message) -> None:
     """Makes one attempt. The answer's body is never read."""
     try:
-        _opener.open(_request(name, message), timeout=config().WEBHOOKS[name].timeout).close()
-        return
-    except HTTPError as answer:
-        answer.close()
-        status, wait = answer.code, _asked_wait(answer.headers.get("Retry-After", "").strip())
-        problem = f"answered {status}" + (", and redirects are not followed" if 300 <= status < 400 else "")
+        with _opener().open(_request(name, message), timeout=config().WEBHOOKS[name].timeout) as answer:
+            status, wait = answer.status, _asked_wait(answer.headers.get("Retry-After", "").strip())
     except HTTPException as error:  # its text would quote the answer
         status, wait, problem = 0, None, f"gave no valid HTTP answer ({type(error).__name__})"
     except OSError as error:
         status, wait, problem = 0, None, f"gave no answer ({getattr(error, 'reason', error)})"
+    else:
+        if 200 <= status < 300:
+            return
+        problem = f"answered {status}" + (", and redirects are not followed" if 300 <= status < 400 else "")
 
     text = f"Webhook {name!r} {problem}."
     if status == 410:

@@ -84,7 +84,7 @@ def test_every_part_arrives(flows, smtp):
         bcc=["bcc@example.com"],
         cc=["cc@example.com"],
         reply_to=["help@example.com"],
-        headers={"X-Order": 7},
+        headers={"X-Order": "7"},
     )
     message.attach_alternative("<b>¡Hola!</b>", "text/html")
     message.attach("bill.pdf", b"%PDF\0\xff", "application/pdf")
