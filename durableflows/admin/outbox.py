@@ -47,7 +47,7 @@ def _messages(page: Page) -> Any:
 def _status(message: OutboxMessage, deliveries: Sequence[WorkflowRun]) -> str:
     statuses = {delivery.status for delivery in deliveries}
     if not statuses:
-        return message.state
+        return str(message.state)
     if RunStatus.BLOCKED in statuses:
         return "held"
     if not all(delivery.ended_at for delivery in deliveries):

@@ -55,7 +55,8 @@ def _remedy(page: Page, problem: health.Problem) -> Button | None:
         return Button("Show deliveries", page.url("outboxmessage_changelist"))
     if problem.queue is None and problem.workflow is None:
         return None
-    status = RunStatus.BLOCKED if problem.code in ("blocked_runs", "held_outbox") else RunStatus.QUEUED
+    # With no worker to wake it, a run that is due may still be "waiting".
+    status = RunStatus.BLOCKED if problem.code in ("blocked_runs", "held_outbox") else "open"
     url = page.url("workflowrun_changelist", status=status, queue=problem.queue, workflow=problem.workflow)
     return Button("Show runs", url)
 

@@ -13,7 +13,7 @@ from durableflows.admin.confirming import VIA
 from durableflows.admin.diagnosis import Diagnosis
 from durableflows.admin.pages import Page
 from durableflows.admin.paging import sheet_of
-from durableflows.admin.run_rows import as_id, name_of, rows_of, run_at, size_of
+from durableflows.admin.run_rows import name_of, rows_of, run_at, size_of
 from durableflows.admin.timeline import timeline
 from durableflows.admin.values import error_box, plain_text, value_box
 from durableflows.models import AuditEntry, FailedAttempt, WorkflowRun
@@ -33,7 +33,8 @@ def run_page(page: Page, object_id: str) -> HttpResponse:
     too_large = [name for name in _VALUES if (getattr(run, f"{name}_size") or 0) > showing.LONGEST_IN_PAGE]
     for column in too_large:
         setattr(run, column, "null")  # so that it is not loaded
-    shown = showing.describe_run(run, as_text=True) | dict.fromkeys(too_large, showing.TOO_LARGE)
+    shown = showing.describe_run(run, as_text=True)
+    shown.update(dict.fromkeys(too_large, showing.TOO_LARGE))
 
     def box(part: str) -> Json:
         return value_box(part.title(), shown[part], lambda: page.url("workflowrun_value", run.pk, part))
@@ -78,7 +79,7 @@ def _relations(page: Page, run: WorkflowRun) -> list[tuple[str, str, str | None]
         for label, pk in wanted.items()
         if pk
     ]
-    message = as_id(str((run.options or {}).get("message")))
+    message = (run.options or {}).get("message")
     if run.kind == RunKind.DELIVERY and message and page.may("view_outboxmessage"):
         relations.append(("Outbox message", str(message), page.url("outboxmessage_change", message)))
     return relations
@@ -166,5 +167,5 @@ def download(page: Page, object_id: str) -> HttpResponse:
 def export(page: Page, object_id: str) -> HttpResponse:
     page.require(actions.EXPORT_PERMISSION)
     run = run_at(page, object_id, WorkflowRun.objects.using(page.database))
-    actions.record(page.database, "export", who=page.request.user, via=VIA, run=run.pk, target=run.workflow)
+    actions.record_export(run, who=page.request.user, via=VIA)
     return _attachment(exports.export_history(run), f"history-{run.pk}.json")

@@ -18,11 +18,12 @@ def size_of(column: str) -> Func:
     return Func(column, function="octet_length", output_field=IntegerField())
 
 
-def as_id(text: str) -> UUID | None:
+def as_id(text: str) -> UUID:
+    """Text that is no id gives one that no row has."""
     try:
         return UUID(text)
     except ValueError:
-        return None
+        return UUID(int=0)
 
 
 def run_at(page: Page, object_id: str, runs: QuerySet[WorkflowRun] | None = None) -> Any:

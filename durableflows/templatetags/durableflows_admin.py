@@ -45,7 +45,8 @@ def duration(length: timedelta | float | None) -> str:
         return f"{int(seconds * 1000) or '<1'} ms"
     if seconds < 10:
         return f"{seconds:.1f} s"
-    left, parts = int(seconds), []
+    left = int(seconds)
+    parts: list[str] = []
     for unit, size in _UNITS:
         count, left = divmod(left, size)
         if count or parts:

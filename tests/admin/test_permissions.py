@@ -40,11 +40,17 @@ def cases(flows, failed, waiting):
         (url("auditentry_changelist"), ["view_auditentry"], None),
         (url("outboxmessage_changelist"), [OUTBOX], None),
         *((url(f"outboxmessage_{name}", message), [OUTBOX], None) for name in ("change", "payload")),
-        *((url("outboxmessage_act", held, name), [OUTBOX, f"{name}_outboxmessage"], {}) for name in ("retry", "skip")),
+        *(
+            (url("outboxmessage_act", held, name), [OUTBOX, f"{name}_outboxmessage"], {})
+            for name in ("retry", "skip")
+        ),
         *((url("queue_act", name, queue="default"), ["change_queue"], {}) for name in ("pause", "resume")),
-        *((url("schedule_act", schedule, name), ["change_schedule"], dates) for name in ("pause", "resume", "run", "backfill")),
+        *(
+            (url("schedule_act", schedule, name), ["change_schedule"], dates)
+            for name in ("pause", "resume", "run", "backfill")
+        ),
         (url("schedule_act", schedule, "delete"), ["view_schedule", "delete_schedule"], {}),
-    ]  # fmt: skip
+    ]
     for name in WORDING:
         run = targets.get(name, waiting).id
         found.append(

@@ -13,7 +13,8 @@ ROWS_READ = """
 COPY_RUNS = """
     INSERT INTO durableflows_workflowrun (id, workflow, status, key, queue, input, created_at, ended_at, tags, subjects)
     SELECT durableflows_new_id((1.6e15 + n * 1e6)::bigint), 'desk.echo', 'succeeded', 'old-' || n, 'default', '[]',
-        to_timestamp(1.6e9 + n), to_timestamp(1.6e9 + n), jsonb_build_object('n', n::text), jsonb_build_array('a.b:' || n)
+        to_timestamp(1.6e9 + n), to_timestamp(1.6e9 + n),
+        jsonb_build_object('n', n::text), jsonb_build_array('a.b:' || n)
     FROM generate_series(1, 10000) n
 """
 COPY_STEPS = """
