@@ -27,7 +27,7 @@ _ENTRY_FIELDS = (
     "position", "kind", "name", "status", "arguments", "digest", "outcome", "attempts", "child", "started_at",
     "wake_at", "ended_at",
 )  # fmt: skip
-_TYPES = {made: get_type_hints(made) for made in (Claim, Entry)}
+_TYPES: dict[type, Json] = {made: get_type_hints(made) for made in (Claim, Entry)}
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,15 @@ def write_on_the_shard():
     Row.objects.using("shard").create(run="shard")
 
 
+@atomic_step
+def insert_twice():
+    try:
+        with transaction.atomic():
+            Row.objects.create(run="fixture")
+    except IntegrityError:
+        return "refused at once"
+
+
 @workflow
 def naps_then_tidies():
     sleep(3600)
@@ -93,6 +102,12 @@ class KitInTestCase(TestCase):
             transaction.on_commit(lambda: ran.append(1))
             flows.run(naps_then_tidies)
         assert (ran, len(hooks)) == ([], 1)
+
+    def test_a_deferrable_constraint_that_starts_immediate_stays_so(self):
+        with connection.cursor() as cursor:
+            cursor.execute('ALTER TABLE app_row ADD CONSTRAINT "One run" UNIQUE (run) DEFERRABLE')
+        with testing.Flows() as flows:
+            assert flows.run(insert_twice) == "refused at once"
 
     def test_another_database(self):
         with testing.Flows("shard") as flows:

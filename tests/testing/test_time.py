@@ -77,6 +77,16 @@ def buggy():
     return {}["typo"]
 
 
+@workflow
+def buggy_child():
+    return {}["typo"]
+
+
+@workflow
+def parent_of_buggy():
+    buggy_child()
+
+
 @schedule("0 3 * * *")
 @workflow
 def kit_nightly(scheduled_at):
@@ -152,6 +162,11 @@ def test_run_stops_at_a_bug_instead_of_skipping_to_the_timeout(flows):
     with pytest.raises(WaitTimeout, match="blocked.*KeyError") as failure:
         flows.run(buggy)
     assert isinstance(failure.value.__cause__, KeyError)
+
+
+def test_run_names_the_blocked_child_that_it_waits_for(flows):
+    with pytest.raises(WaitTimeout, match="buggy_child .* is blocked: KeyError"):
+        flows.run(parent_of_buggy)
 
 
 @pytest.mark.parametrize(
