@@ -68,7 +68,7 @@ class Endpoint(APIView):
     permission_classes = (HasRunPermission,)
     parser_classes = (PlainJsonParser,)
     renderer_classes = (AsciiJsonRenderer,)
-    content_negotiation_class = DefaultContentNegotiation  # type: ignore[assignment]
+    content_negotiation_class = DefaultContentNegotiation
     metadata_class = None
     versioning_class = None
     schema = AutoSchema()

@@ -1,6 +1,7 @@
 """The query parameters and bodies that the endpoints take."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from typing import Any
 
 from drf_spectacular.types import OpenApiTypes
@@ -35,6 +36,12 @@ class Seconds(serializers.FloatField):
         return value
 
 
+class Time(serializers.DateTimeField):
+    def enforce_timezone(self, value: datetime) -> datetime:
+        """Without USE_TZ, DRF would turn it into naive UTC, which the engine reads as local time."""
+        return value
+
+
 class Word(serializers.ChoiceField):
     def to_internal_value(self, data: Any) -> Any:
         return super().to_internal_value(str(data).strip().lower())
@@ -46,10 +53,8 @@ def _name(about: str, *, required: bool = False, longest: int = 255) -> serializ
     )
 
 
-def _time(about: str) -> serializers.DateTimeField:
-    return serializers.DateTimeField(
-        help_text=about, required=False, allow_null=True, input_formats=[ISO_8601]
-    )
+def _time(about: str) -> Time:
+    return Time(help_text=about, required=False, allow_null=True, input_formats=[ISO_8601])
 
 
 def _json(about: str) -> JsonText:
@@ -78,7 +83,7 @@ class RunFilter(InDatabase):
     workflow = serializers.CharField(required=False)
     queue = serializers.CharField(required=False)
     tag = serializers.ListField(child=serializers.CharField(), required=False, help_text="name=value")
-    parent = serializers.UUIDField(required=False)
+    parent = serializers.UUIDField(required=False)  # type: ignore[assignment]
     since = _time("Created at or after this time.")
     until = _time("Created before this time.")
     cursor = serializers.UUIDField(required=False, help_text="Follow `next` instead of setting this.")

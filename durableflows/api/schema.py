@@ -1,8 +1,7 @@
 """The OpenAPI schema of these endpoints alone, wherever they are mounted."""
 
-from collections.abc import Mapping
-from importlib.metadata import version
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 from drf_spectacular.generators import SchemaGenerator
 from drf_spectacular.openapi import AutoSchema
@@ -12,6 +11,8 @@ from rest_framework.response import Response
 
 from durableflows.api import requests, responses
 from durableflows.api.base import Endpoint
+
+Method = TypeVar("Method", bound=Callable[..., Response])
 
 IDEMPOTENCY_KEY = OpenApiParameter(
     "Idempotency-Key", str, "header", description="Stands for `key` or `dedupe`, where the body has none."
@@ -41,7 +42,7 @@ def documented(
     headers: tuple[OpenApiParameter, ...] = (),
     of_run: bool = True,
     acts: bool = False,
-) -> Any:
+) -> Callable[[Method], Method]:
     refusals = _REFUSALS | (_REFUSALS_OF_ACTIONS if acts else {})
     extend = extend_schema(
         operation_id=f"workflows_{name}",
@@ -65,6 +66,6 @@ class SchemaView(Endpoint):
     @documented("schema", "This schema.", {200: (responses.DOCUMENT, "OpenAPI 3.")}, of_run=False)
     def get(self, request: Request) -> Response:
         schema = SchemaGenerator(urlconf="durableflows.api.urls").get_schema(public=True)  # type: ignore[no-untyped-call]
-        schema["info"] = {"title": "durableflows", "version": version("durableflows")}
+        schema["info"] = {"title": "durableflows", "version": "1"}
         schema["servers"] = [{"url": request.path.removesuffix("/schema/") or "/"}]
         return Response(schema)

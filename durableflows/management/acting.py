@@ -70,7 +70,11 @@ def handle(action: str, command: BaseCommand, *, database: str, json: bool, **op
         answer = showing.describe_value(outcome.answer, as_text=not json)
         report(command, json, {"answer": answer}, lambda: block(answer))
         return
-    data = {"id": str(outcome.handle.id), "key": outcome.handle.key, "changed": outcome.changed}
+    data: dict[str, Any] = {
+        "id": str(outcome.handle.id),
+        "key": outcome.handle.key,
+        "changed": outcome.changed,
+    }
     if action == "delete":
         report(command, json, data, lambda: [f"Run {data['id']} is deleted."])
         return

@@ -36,7 +36,7 @@ def find_runs(
     since: datetime | None = None,
     until: datetime | None = None,
     tags: Mapping[str, str] | None = None,
-    parent: UUID | str | None = None,
+    parent: UUID | None = None,
 ) -> QuerySet[WorkflowRun]:
     """The runs that fit every filter, newest first. They were created at or after `since`, and before `until`."""
     runs = WorkflowRun.objects.using(database).defer(*BIG_COLUMNS).order_by("-pk")

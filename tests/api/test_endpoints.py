@@ -51,7 +51,7 @@ def test_an_idempotency_key_makes_a_repeat_harmless(api, flows):
         ("runs/", {"workflow": "ops.approval", "key": "a\0"}, 400, "key"),
         ("runs/", {"workflow": "ops.approval", "tags": {"a": []}}, 400, "tags.a"),
         ("runs/", {"workflow": "ops.approval", "timeout": 10**400}, 400, "timeout"),
-        ("runs/", {"workflow": "ops.approval", "run_after": "0001-01-01T00:00+14:00"}, 400, "run_after"),
+        ("runs/", {"workflow": "ops.approval", "run_after": "9999-12-31T23:00-14:00"}, 400, "run_after"),
         ("runs/?database=nowhere", {"workflow": "ops.approval"}, 400, "database"),
         ("runs/", "[1]", 400, None),
         ("runs/", "{'workflow': 1}", 400, None),
@@ -75,6 +75,15 @@ def test_bad_input_is_refused_by_name(api, flows, path, body, status, field):
     response = api.post(path, body)
     assert (response.status_code, response.json()["field"]) == (status, field)
     assert WorkflowRun.objects.count() == 1
+
+
+@pytest.mark.parametrize("use_tz", [True, False])
+def test_a_time_keeps_its_offset(api, settings, use_tz):
+    settings.USE_TZ, settings.TIME_ZONE = use_tz, "America/New_York"
+    for key, when in {"offset": "2200-01-01T12:00+02:00", "local": "2200-01-01 05:00"}.items():
+        api.post("runs/", {"workflow": "ops.approval", "key": key, "run_after": when})
+        assert api.get(f"runs/{key}/").json()["reason"] == "Starts at 2200-01-01 10:00:00 UTC."
+    assert len(api.get("runs/", since="0001-01-01T00:00+14:00", until="9999-12-31").json()["results"]) == 2
 
 
 def test_pages_of_runs_neither_skip_nor_repeat_while_runs_start(api):

@@ -54,7 +54,7 @@ class Command(BaseCommand):
     def add_arguments(self, parser: CommandParser) -> None:
         _add_shared_arguments(parser)
         # The same options after the subcommand, where they must not undo those given before it.
-        shared = ArgumentParser(add_help=False, argument_default=SUPPRESS)
+        shared = CommandParser(add_help=False, argument_default=SUPPRESS)
         _add_shared_arguments(shared)
         shared.add_argument("-v", "--verbosity", type=int, help=SUPPRESS)
         shared.add_argument("--traceback", action="store_true", help=SUPPRESS)
