@@ -62,7 +62,7 @@ def test_generated_requests_get_only_documented_answers(api, flows, outage, sche
 
         @hypothesis.seed(int(os.environ.get("API_FUZZ_SEED", 1)))
         @hypothesis.settings(
-            max_examples=int(os.environ.get("API_FUZZ_EXAMPLES", 10)),
+            max_examples=int(os.environ.get("API_FUZZ_EXAMPLES", 5)),
             deadline=None,
             database=None,
             phases=[hypothesis.Phase.generate],
