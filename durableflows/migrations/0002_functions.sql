@@ -830,7 +830,7 @@ DECLARE
 BEGIN
     FOR i IN 0 .. jsonb_array_length(changes) - 1 LOOP
         change := changes->i;
-        IF change ? 'unless_sent' AND durableflows_must_look_again((change->>'run')::uuid, change) THEN
+        IF (CASE WHEN change ? 'unless_sent' THEN durableflows_must_look_again((change->>'run')::uuid, change) END) THEN
             answer := '{}';
         ELSIF change->'entries' <> '[]' OR change ? 'effects' OR NOT change ? 'ending' THEN
             answer := durableflows_record(change);
