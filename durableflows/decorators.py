@@ -128,7 +128,7 @@ def _define(
 
 class _StepDecorator(Protocol):
     @overload
-    def __call__(self, function: Callable[Q, Coroutine[Any, Any, S]], /) -> Step[Q, S]: ...  # type: ignore[overload-overlap]
+    def __call__(self, function: Callable[Q, Coroutine[Any, Any, S]], /) -> Step[Q, S]: ...
     @overload
     def __call__(self, function: Callable[Q, S], /) -> Step[Q, S]: ...
 
@@ -145,7 +145,7 @@ def workflow(function: Any = None, /, *, name: str | None = None, **options: Unp
 
 
 @overload
-def step(function: Callable[P, Coroutine[Any, Any, R]], /) -> Step[P, R]: ...  # type: ignore[overload-overlap]
+def step(function: Callable[P, Coroutine[Any, Any, R]], /) -> Step[P, R]: ...
 @overload
 def step(function: Callable[P, R], /) -> Step[P, R]: ...
 @overload

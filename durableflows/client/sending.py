@@ -79,7 +79,7 @@ def send_signal(
     # The payload is left out of the recorded call, where its text would show hidden values.
     return recorded(
         "send signal",
-        lambda to, name, digest: _send_to_open(alias, request)["outcome"] != "duplicate",
+        lambda to, name, digest: bool(_send_to_open(alias, request)["outcome"] != "duplicate"),
         request["to"],
         request["name"],
         codec.digest(request["payload"]) if "plain" not in request else "",

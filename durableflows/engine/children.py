@@ -25,7 +25,7 @@ def child_request(execution: Execution, child: Definition, position: int, argume
         )
     rows = starts.subjects_in(arguments) if child.kind == RunKind.WORKFLOW else None
     given = [arguments, rows] if rows else [arguments]
-    request = starts.start_request(child, [given], claim.context) | {"parent": claim.run}
+    request: Json = starts.start_request(child, [given], claim.context) | {"parent": claim.run}
     if tags := execution.tags | dict(options.tags or {}):
         request["tags"] = tags
     if options.priority is None:

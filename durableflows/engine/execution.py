@@ -149,7 +149,9 @@ class Execution:
     def save(self, entry: Entry, size: int = 0) -> None:
         self.unwritten[entry.position] = entry
         self._unwritten_bytes += size + len(entry.outcome or "")
-        if len(self.unwritten) >= MAX_UNWRITTEN_ENTRIES or self._unwritten_bytes >= MAX_UNWRITTEN_BYTES:
+        full = len(self.unwritten) >= MAX_UNWRITTEN_ENTRIES or self._unwritten_bytes >= MAX_UNWRITTEN_BYTES
+        # A look for signals that has found none stays unwritten, so that an ending can take it back.
+        if full and not (entry.wake_at == entry.started_at and entry.outcome is None):
             self.flush()
 
     def close(self, entry: Entry, status: EntryStatus, outcome: str | None = None) -> None:
@@ -161,6 +163,11 @@ class Execution:
         if self.effects:
             parts["effects"] = self.effects
         return self.claim.change(entries=[entry.as_json() for entry in entries.values()], **parts)
+
+    @property
+    def letters_taken(self) -> list[int]:
+        """The inbox items that have been read, though the database does not know it yet."""
+        return [consumed["item"] for consumed in self.effects.get("consumed", ())]
 
     def flush(self) -> None:
         if self.unwritten or self.effects:

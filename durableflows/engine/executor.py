@@ -118,4 +118,7 @@ def _end(execution: Execution, how: str, **ending: Any) -> NoReturn:
     if left := execution.next_recorded("", ""):
         execution.mismatch(left, how)
     execution.require_live()
-    execution.leave(execution.change(ending=ending))
+    change = execution.change(ending=ending)
+    if names := [name for entry in execution.unwritten.values() for name in entry.found_no]:
+        change["unless_sent"] = {"signal": names, "skip": execution.letters_taken}
+    execution.leave(change)

@@ -114,22 +114,20 @@ class Mailbox:
 
     def expect(self, awaited: str | None) -> None:
         execution = self._execution
-        self._signals = [name for kind, name in execution.handlers if kind == InboxKind.SIGNAL]
+        self.signals = [name for kind, name in execution.handlers if kind == InboxKind.SIGNAL]
         self._asks = [name for kind, name in execution.handlers if kind == InboxKind.ASK]
         if awaited is not None:
-            self._signals.append(awaited)
-        self._exhausted = not (self._signals or self._asks)
-        if self._read_for != (wanted := (execution.claim, self._signals, self._asks)):
+            self.signals.append(awaited)
+        self._exhausted = not (self.signals or self._asks)
+        if self._read_for != (wanted := (execution.claim, self.signals, self._asks)):
             self._read_for = wanted
             self._letters.clear()
 
     def peek(self) -> Letter | None:
         if not self._letters and not self._exhausted:
             execution = self._execution
-            skip = [consumed["item"] for consumed in execution.effects.get("consumed", ())]
-            letters = history.unread(
-                execution.host.reader, execution.claim.run, self._signals, self._asks, skip
-            )
+            reader, run = execution.host.reader, execution.claim.run
+            letters = history.unread(reader, run, self.signals, self._asks, execution.letters_taken)
             self._letters.extend(letters)
             self._exhausted = len(letters) < history.LETTERS_PER_READ
         return self._letters[0] if self._letters else None
@@ -180,10 +178,11 @@ class Mailbox:
 
     def _turn_away(self, letter: Letter, error: Exception) -> None:
         execution = self._execution
+        self._mark(letter, execution.history.position - 1, error=codec.encode_error(error))
         if letter.kind == InboxKind.SIGNAL:
             log.warning("%s turned away signal %r: %s", label(execution.claim), letter.name, error)
-        self._mark(letter, execution.history.position - 1, error=codec.encode_error(error))
-        execution.flush()
+        else:
+            execution.flush()  # the asker is waiting
 
     def _mark(self, letter: Letter, position: int, **reply: str) -> None:
         consumed = {"item": letter.id, "position": position, **reply}

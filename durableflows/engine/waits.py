@@ -104,6 +104,8 @@ def _read_mail(execution: Execution, waiting: Wait) -> Woke | None:
         if predicate is not None and not came_before and call_handler(execution, predicate):
             return Woke.READY
         if letter is None:
+            if entry is not None and not entry.recorded and waiting.deadline == entry.started_at:
+                entry.found_no = mailbox.signals
             return None
         if signal is None or entry is None or (letter.kind, letter.name) != (InboxKind.SIGNAL, signal.name):
             mailbox.handle()

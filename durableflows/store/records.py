@@ -1,6 +1,7 @@
 """What passes between the engine and the SQL functions. Ids are text and times are epoch seconds."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -32,6 +33,7 @@ class Entry:
     recorded: bool = True  # the row exists
     start: Json | None = None  # a child to start in the same commit
     child_is_step: bool = False
+    found_no: Sequence[str] = ()  # the signals that a wait of no length looked for in vain
 
     def close(self, status: EntryStatus, outcome: str | None, now: float) -> None:
         self.status, self.outcome, self.ended_at = status, outcome, now

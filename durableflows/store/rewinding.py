@@ -23,7 +23,7 @@ def current_history(run: WorkflowRun) -> QuerySet[WorkflowStep]:
     return entries.order_by("position")
 
 
-def _locked_if_ended(database: str, run: UUID | None) -> WorkflowRun | None:
+def _locked_if_ended(database: str, run: UUID) -> WorkflowRun | None:
     """An open run is left unlocked: its worker writes that row."""
     row = WorkflowRun.objects.using(database).filter(pk=run)
     return row.select_for_update(no_key=True).filter(ended_at__isnull=False).first() or row.first()
@@ -82,7 +82,7 @@ def _retry(database: str, run: WorkflowRun) -> None:
 
 
 def _retry_child(database: str, entry: WorkflowStep) -> None:
-    child = _locked_if_ended(database, entry.child_id)
+    child = _locked_if_ended(database, entry.child_id) if entry.child_id else None
     if child is None:
         raise Refused(
             f"The run of {entry.name} has been deleted. Fork from position {entry.position} instead."

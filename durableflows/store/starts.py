@@ -80,7 +80,7 @@ def start_request(definition: Definition, inputs: list[list[Any]], context: str 
     if options.key is None and (options.debounce or options.if_exists):
         raise InvalidValue("debounce and if_exists need a key. Add key=... to using().", "key")
     after = options.run_after
-    request = {
+    request: Json = {
         "workflow": definition.name,
         "kind": definition.kind,
         "inputs": inputs,

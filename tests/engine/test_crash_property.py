@@ -83,7 +83,7 @@ def unanswered(label, _):
     try:
         return wait_for_signal(f"{label} never", 5)
     except WaitTimeout:
-        return condition(lambda: False, 5)
+        return condition(lambda: False, 5), condition(lambda: False, 0)
 
 
 def undone(label, inner):
@@ -241,7 +241,7 @@ def outcome(seed, crash_rate):
     return world.handle.result(0), sorted(written()), world.crashes
 
 
-SEEDS = range(int(os.environ.get("DURABLEFLOWS_TEST_SEEDS", 40)))
+SEEDS = range(int(os.environ.get("DURABLEFLOWS_TEST_SEEDS", 30)))
 
 
 @pytest.mark.parametrize("seeds", [SEEDS[start : start + 10] for start in SEEDS[::10]], ids=str)

@@ -1,5 +1,6 @@
 """Both orders of each race between a run's parking and what should wake it, forced one statement at a time."""
 
+from contextlib import suppress
 from contextvars import Context
 from itertools import combinations_with_replacement
 
@@ -250,3 +251,27 @@ def test_clean_up_waits_for_the_running_step_though_its_sibling_is_cancelled_at_
     advance(running)
     flows.drain()
     assert handle.status() == "cancelled"
+
+
+@pytest.mark.parametrize("commits", ["before the ending", "after the ending was tried"])
+def test_no_signal_slips_in_between_a_last_look_and_the_ending(other_connection, flows, commits):
+    def body():
+        got = []
+        with suppress(TimeoutError):
+            while True:
+                got.append(wait_for_signal("add", timeout=0))
+        return got
+
+    def send():
+        other_connection.execute("BEGIN; SELECT signal_workflow('k', 'add', '2')")
+        if commits == "before the ending":
+            other_connection.execute("COMMIT")
+
+    deploy(body)
+    handle = scripted.using(key="k").start()
+    handle.signal("add", 1)
+    handle.signal("of no interest")
+    advance(claim(scripted), send)
+    other_connection.commit()
+    flows.drain()
+    assert handle.result() == [1, 2]

@@ -212,6 +212,30 @@ BEGIN
     RETURN answer;
 END $$;
 
+-- A run that looked for signals, found none and then ends must look again if one has come since, or may be
+-- on its way. True if so: the run is then released, and the change is not to be written.
+CREATE OR REPLACE FUNCTION durableflows_must_look_again(run uuid, change jsonb) RETURNS boolean
+LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM FROM durableflows_work WHERE run_id = run AND token = (change->'token')::bigint FOR NO KEY UPDATE;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    PERFORM FROM durableflows_work WHERE run_id = run FOR UPDATE SKIP LOCKED;  -- keeps senders out from here on
+    IF NOT FOUND THEN
+        PERFORM durableflows_release(run, jsonb_build_object(
+            'state', 'waiting', 'reason', 'Waiting for a transaction that is sending it something.',
+            'wake_at', date_part('epoch', durableflows_now()) + 1));
+    ELSIF json_array_length(durableflows_unread(
+        (change->'unless_sent') || jsonb_build_object('run', run, 'limit', 1))) > 0
+    THEN
+        PERFORM durableflows_release(run, '{"state": "ready"}');
+    ELSE
+        RETURN false;
+    END IF;
+    RETURN true;
+END $$;
+
 -- A group commit. Answers each change in order, and lists the runs that ended.
 CREATE OR REPLACE FUNCTION durableflows_write(changes jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
@@ -223,7 +247,9 @@ DECLARE
 BEGIN
     FOR i IN 0 .. jsonb_array_length(changes) - 1 LOOP
         change := changes->i;
-        IF change->'entries' <> '[]' OR change ? 'effects' OR NOT change ? 'ending' THEN
+        IF (CASE WHEN change ? 'unless_sent' THEN durableflows_must_look_again((change->>'run')::uuid, change) END) THEN
+            answer := '{}';
+        ELSIF change->'entries' <> '[]' OR change ? 'effects' OR NOT change ? 'ending' THEN
             answer := durableflows_record(change);
         ELSE
             answer := '{}';
