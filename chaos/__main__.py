@@ -41,7 +41,8 @@ def read_options() -> Options:
     given = vars(parser.parse_args())
     size = SHORT if given.pop("short") else FULL
     size = WITHOUT_FENCE if given["without_fence"] else size
-    return Options(**given | {name: given[name] or default for name, default in size.items()})
+    given.update({name: given[name] or default for name, default in size.items()})
+    return Options(**given)
 
 
 def soak(options: Options, folder: Path) -> Figures:

@@ -107,6 +107,11 @@ def needs_new_connection(error: BaseException) -> bool:
     return isinstance(cause, psycopg.OperationalError | psycopg.InterfaceError)
 
 
+def is_refused_connection(error: BaseException) -> bool:
+    cause = driver_error(error)
+    return cause is not None and cause.pgconn is not None  # set only by a failed attempt to connect
+
+
 def is_transient(error: BaseException) -> bool:
     cause = driver_error(error)
     return cause is not None and (cause.sqlstate in _CONTENTION or needs_new_connection(cause))

@@ -79,13 +79,13 @@ class Lender:
                 self.close_spare(idle_for=0)
                 time.sleep(pause)
             else:
-                if not Outage.anywhere():
+                if not Outage.refused_lately():
                     self._outage.over()
                 return driver
 
     def make_room(self) -> None:
         """For a thread that waits on a service, which may itself be waiting for room on a full server."""
-        if Outage.anywhere():
+        if Outage.refused_lately():
             self.close_spare(idle_for=0)
             if EXECUTION.get() is not None:  # between steps, so nothing is using it
                 connections[self._database].close()
@@ -100,7 +100,7 @@ class Lender:
                 return
             if connection.connection is not None:
                 is_open = True
-                if connection.settings_dict["OPTIONS"].get("pool") or Outage.anywhere():
+                if connection.settings_dict["OPTIONS"].get("pool") or Outage.refused_lately():
                     close({"": connection})  # back to Django's pool, or to a server that may be full
         close_broken(lent)
         with self._lock:  # open ones are lent first

@@ -5,13 +5,15 @@ import math
 import random
 import time
 
+from durableflows.store import wire
+
 log = logging.getLogger("durableflows")
 
 
 class Outage:
     """Logs an outage once, at each end, and paces the tries between."""
 
-    _last_failure_at = -math.inf
+    _refused_at = -math.inf
 
     def __init__(self, service: str) -> None:
         self._service = service
@@ -23,13 +25,14 @@ class Outage:
             cause = str(error).strip().partition("\n")[0]
             log.warning("The %s cannot use the database, and keeps trying: %s", self._service, cause)
         self._failures += 1
-        Outage._last_failure_at = time.monotonic()
+        if wire.is_refused_connection(error):
+            Outage._refused_at = time.monotonic()
         return min(0.02 * 2.0 ** min(self._failures - 1, 6), 1) * random.uniform(0.7, 1)
 
     @classmethod
-    def anywhere(cls) -> bool:
-        """Whether some part of this process is still trying."""
-        return time.monotonic() - cls._last_failure_at < 2
+    def refused_lately(cls) -> bool:
+        """Whether some part of this process is trying to connect, perhaps to a server that is full."""
+        return time.monotonic() - cls._refused_at < 2
 
     def over(self) -> bool:
         """Whether there was one."""

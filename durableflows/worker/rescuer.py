@@ -17,8 +17,10 @@ class Rescuer:
         self._setup = setup
         self._session = session
         self.dead: dict[str, bool] = {}  # this supervisor's own children, and whether each crashed
+        self.unfinished = False  # a rescue met locks, which are about to be freed
 
     def free_dead(self) -> None:
+        self.unfinished = False
         for worker, crashed in list(self.dead.items()):
             if self._free(worker, "ended", crashed=crashed):
                 del self.dead[worker]
@@ -47,6 +49,8 @@ class Rescuer:
             release_connections()
         if answer["done"]:
             presence.forget(worker)
+        else:
+            self.unfinished = True
         return bool(answer["done"])
 
 

@@ -94,7 +94,7 @@ class Supervisor:
             self._trust_leases_at = time.monotonic() + self._lease / 2
             return self._outage.failed(error)
         self._outage.over()
-        return 0.05 if self._rescuer.dead else min(TICK, self._lease / 5)
+        return 0.05 if self._rescuer.unfinished else min(TICK, self._lease / 5)
 
     def _renew(self) -> None:
         if self._children and time.monotonic() >= self._renew_at:
@@ -124,7 +124,9 @@ class Supervisor:
             signal.set_wakeup_fd(-1)
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
             self._session.disown()  # kept open: a full server would not let the supervisor back in
-            for inherited in (*self._children, ours, self._alarm, self._alarm_bell):
+            for sibling in self._children:
+                sibling.close()
+            for inherited in (ours, self._alarm, self._alarm_bell):
                 inherited.close()
             live(setup, worker, theirs, alone=alone)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)

@@ -1,6 +1,7 @@
 """Servers that restart, fail over, fill up, or are set up unlike the default."""
 
 import signal
+from contextlib import nullcontext
 
 import pytest
 
@@ -153,7 +154,7 @@ def test_a_schema_that_only_django_has_on_its_search_path(new_site):
 
 
 @pytest.mark.deployment
-def test_more_threads_than_the_server_has_connections(deploy):
+def test_more_threads_than_the_server_has_connections(deploy, stack):
     site = deploy(settings={"max_connections": 16, "superuser_reserved_connections": 2})
     site.sql(
         f"CREATE ROLE app LOGIN PASSWORD '{site.server.password}' IN ROLE pg_read_all_data, pg_write_all_data"
@@ -161,6 +162,8 @@ def test_more_threads_than_the_server_has_connections(deploy):
     site.database["USER"] = "app"
     site.settings["DURABLEFLOWS"] = {}
     site.sql("SELECT enqueue_workflow('hog', jsonb_build_array(n::text)) FROM generate_series(1, 200) n")
+    observer = stack.enter_context(site.connect())  # later there will be no room for it
+    site.connect = lambda: nullcontext(observer)
     worker = site.worker("--threads", 48)
     worker.says("The next step cannot use the database")
     # The worker's own connections must get back in, while steps compete for every free one.
