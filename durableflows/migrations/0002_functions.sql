@@ -91,7 +91,7 @@ DECLARE
     was_due timestamptz;
     policy text := coalesce(request->>'if_exists', 'same');
 BEGIN
-    SELECT id, workflow, ended_at, input_digests INTO holder
+    SELECT id, workflow, ended_at, input_digests, options INTO holder
     FROM durableflows_workflowrun WHERE key = request->>'key' AND holds_key;
     IF NOT FOUND THEN
         RETURN NULL;
@@ -114,7 +114,12 @@ BEGIN
             RETURN jsonb_build_object('ids', jsonb_build_array(holder.id), 'created', false);
         END IF;
 
-        -- No worker waits for this lock: they skip the rows of runs that they do not own.
+        IF NOT coalesce(holder.options ? 'debounced', false) THEN
+            RETURN jsonb_build_object('conflict', format('The key %L names run %s, which is open and was started '
+                'without debounce. Use another key.', request->>'key', holder.id));
+        END IF;
+
+        -- A debounced run gives up its key at its first claim, so this locks no row that a worker owns.
         SELECT due_at INTO was_due FROM durableflows_work WHERE run_id = holder.id AND token = 0
         FOR NO KEY UPDATE;
         IF FOUND THEN
@@ -130,7 +135,7 @@ BEGIN
         END IF;
     END IF;
 
-    UPDATE durableflows_workflowrun SET holds_key = false WHERE id = holder.id;
+    UPDATE durableflows_workflowrun SET holds_key = false WHERE id = holder.id AND holds_key;
     RETURN NULL;
 END $$;
 
@@ -332,7 +337,13 @@ BEGIN
             RETURN run;
         END IF;
     END IF;
-    RETURN (SELECT id FROM durableflows_workflowrun WHERE key = key_or_id AND holds_key);
+    -- A debounced run that has begun holds its key no more, but answers to it until the next start.
+    RETURN coalesce(
+        (SELECT id FROM durableflows_workflowrun WHERE key = key_or_id AND holds_key),
+        (SELECT id FROM (
+            SELECT id, key, options FROM durableflows_workflowrun
+            WHERE key IS NOT NULL AND reverse(lower(key)) COLLATE "C" = reverse(lower(key_or_id)) OFFSET 0) alike
+         WHERE key = key_or_id AND options ? 'debounced' ORDER BY id DESC LIMIT 1));
 END $$;
 
 CREATE OR REPLACE FUNCTION durableflows_look_up(request jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
@@ -480,7 +491,7 @@ END $$;
 CREATE OR REPLACE FUNCTION durableflows_deliver_held(item bigint, run_key text, until timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM durableflows_adopt_signals(id, key) FROM durableflows_workflowrun WHERE key = run_key AND holds_key;
+    PERFORM durableflows_adopt_signals(run, run_key) FROM durableflows_find(run_key) run WHERE run IS NOT NULL;
     DELETE FROM durableflows_inboxitem WHERE id = item AND run_id IS NULL AND until <= durableflows_now();
     -- A first claim skips a signal that is locked, as this one is now. So look again, ever more rarely.
     UPDATE durableflows_inboxitem
@@ -911,8 +922,9 @@ BEGIN
         UPDATE durableflows_work SET state = 'running', worker_id = worker, token = claim_token, woken = false
         WHERE run_id = ANY (runs) RETURNING run_id, cancel_reason, due_at
     ), shown AS (
-        UPDATE durableflows_workflowrun SET status = 'running' WHERE id = ANY (runs)
-        RETURNING id, workflow, key, holds_key, queue, priority, input, input_is_plain, options, context, tags,
+        UPDATE durableflows_workflowrun
+        SET status = 'running', holds_key = holds_key AND (options ? 'debounced') IS NOT TRUE WHERE id = ANY (runs)
+        RETURNING id, workflow, key, queue, priority, input, input_is_plain, options, context, tags,
             parent_id, history_start, revision, forked_from_id, created_at
     )
     SELECT json_build_object('token', claim_token, 'now', date_part('epoch', durableflows_now()),
@@ -926,7 +938,7 @@ BEGIN
         'runs', json_object_agg(id, json_build_array(
             workflow, key, queue, priority, input, input_is_plain, options, context, tags, parent_id,
             history_start, revision, id = ANY (unstarted) AND forked_from_id IS NULL))),
-        count(CASE WHEN holds_key AND id = ANY (unstarted) THEN durableflows_adopt_signals(id, key)::text END)
+        count(CASE WHEN key IS NOT NULL AND id = ANY (unstarted) THEN durableflows_adopt_signals(id, key)::text END)
     INTO claims FROM shown;
     RETURN claims;
 END $$;
