@@ -18,7 +18,7 @@ class WorkflowRun(models.Model):
     status = name_field(choices=RunStatus)
     reason = models.TextField(db_default="", blank=True)  # what it waits for, or why it is blocked
     key = models.TextField(null=True, blank=True)
-    holds_key = models.BooleanField(db_default=False)  # false once a later run has taken the key
+    holds_key = models.BooleanField(db_default=False)  # false once a later run may take the key
     queue = name_field()  # empty after a start from SQL, until a worker knows the workflow
     priority = models.SmallIntegerField(db_default=0)
     concurrency_key = models.TextField(null=True, blank=True)

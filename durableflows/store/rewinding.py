@@ -126,7 +126,11 @@ def fork(database: str, run: WorkflowRun, from_step: int | str, key: str | None)
             "queue": run.queue,
             "priority": run.priority,
             "concurrency_key": run.concurrency_key,
-            "options": {name: value for name, value in (run.options or {}).items() if name != "caller"},
+            "options": {
+                name: value
+                for name, value in (run.options or {}).items()
+                if name not in ("caller", "debounced")
+            },
             "timeout": (run.options or {}).get("timeout"),
             "context": run.context,
             "tags": run.tags,

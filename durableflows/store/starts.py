@@ -100,6 +100,8 @@ def start_request(definition: Definition, inputs: list[list[Any]], context: str 
         request["timeout"] = options.timeout
     elif options is not definition.declared and (overrides := options.attempt_overrides(definition.declared)):
         request["options"] = {"overrides": overrides}
+    if options.debounce:
+        request["options"] = request.get("options", {}) | {"debounced": True}
     return {name: value for name, value in request.items() if value}
 
 

@@ -6,7 +6,7 @@ DECLARE
     was_due timestamptz;
     policy text := coalesce(request->>'if_exists', 'same');
 BEGIN
-    SELECT id, workflow, ended_at, input_digests INTO holder
+    SELECT id, workflow, ended_at, input_digests, options INTO holder
     FROM durableflows_workflowrun WHERE key = request->>'key' AND holds_key;
     IF NOT FOUND THEN
         RETURN NULL;
@@ -29,7 +29,12 @@ BEGIN
             RETURN jsonb_build_object('ids', jsonb_build_array(holder.id), 'created', false);
         END IF;
 
-        -- No worker waits for this lock: they skip the rows of runs that they do not own.
+        IF NOT coalesce(holder.options ? 'debounced', false) THEN
+            RETURN jsonb_build_object('conflict', format('The key %L names run %s, which is open and was started '
+                'without debounce. Use another key.', request->>'key', holder.id));
+        END IF;
+
+        -- A debounced run gives up its key at its first claim, so this locks no row that a worker owns.
         SELECT due_at INTO was_due FROM durableflows_work WHERE run_id = holder.id AND token = 0
         FOR NO KEY UPDATE;
         IF FOUND THEN
@@ -45,7 +50,7 @@ BEGIN
         END IF;
     END IF;
 
-    UPDATE durableflows_workflowrun SET holds_key = false WHERE id = holder.id;
+    UPDATE durableflows_workflowrun SET holds_key = false WHERE id = holder.id AND holds_key;
     RETURN NULL;
 END $$;
 

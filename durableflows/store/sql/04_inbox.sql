@@ -9,7 +9,13 @@ BEGIN
             RETURN run;
         END IF;
     END IF;
-    RETURN (SELECT id FROM durableflows_workflowrun WHERE key = key_or_id AND holds_key);
+    -- A debounced run that has begun holds its key no more, but answers to it until the next start.
+    RETURN coalesce(
+        (SELECT id FROM durableflows_workflowrun WHERE key = key_or_id AND holds_key),
+        (SELECT id FROM (
+            SELECT id, key, options FROM durableflows_workflowrun
+            WHERE key IS NOT NULL AND reverse(lower(key)) COLLATE "C" = reverse(lower(key_or_id)) OFFSET 0) alike
+         WHERE key = key_or_id AND options ? 'debounced' ORDER BY id DESC LIMIT 1));
 END $$;
 
 CREATE OR REPLACE FUNCTION durableflows_look_up(request jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$

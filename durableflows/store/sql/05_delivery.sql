@@ -68,7 +68,7 @@ END $$;
 CREATE OR REPLACE FUNCTION durableflows_deliver_held(item bigint, run_key text, until timestamptz) RETURNS void
 LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM durableflows_adopt_signals(id, key) FROM durableflows_workflowrun WHERE key = run_key AND holds_key;
+    PERFORM durableflows_adopt_signals(run, run_key) FROM durableflows_find(run_key) run WHERE run IS NOT NULL;
     DELETE FROM durableflows_inboxitem WHERE id = item AND run_id IS NULL AND until <= durableflows_now();
     -- A first claim skips a signal that is locked, as this one is now. So look again, ever more rarely.
     UPDATE durableflows_inboxitem

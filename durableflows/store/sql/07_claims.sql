@@ -42,8 +42,9 @@ BEGIN
         UPDATE durableflows_work SET state = 'running', worker_id = worker, token = claim_token, woken = false
         WHERE run_id = ANY (runs) RETURNING run_id, cancel_reason, due_at
     ), shown AS (
-        UPDATE durableflows_workflowrun SET status = 'running' WHERE id = ANY (runs)
-        RETURNING id, workflow, key, holds_key, queue, priority, input, input_is_plain, options, context, tags,
+        UPDATE durableflows_workflowrun
+        SET status = 'running', holds_key = holds_key AND (options ? 'debounced') IS NOT TRUE WHERE id = ANY (runs)
+        RETURNING id, workflow, key, queue, priority, input, input_is_plain, options, context, tags,
             parent_id, history_start, revision, forked_from_id, created_at
     )
     SELECT json_build_object('token', claim_token, 'now', date_part('epoch', durableflows_now()),
@@ -57,7 +58,7 @@ BEGIN
         'runs', json_object_agg(id, json_build_array(
             workflow, key, queue, priority, input, input_is_plain, options, context, tags, parent_id,
             history_start, revision, id = ANY (unstarted) AND forked_from_id IS NULL))),
-        count(CASE WHEN holds_key AND id = ANY (unstarted) THEN durableflows_adopt_signals(id, key)::text END)
+        count(CASE WHEN key IS NOT NULL AND id = ANY (unstarted) THEN durableflows_adopt_signals(id, key)::text END)
     INTO claims FROM shown;
     RETURN claims;
 END $$;
