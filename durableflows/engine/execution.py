@@ -285,6 +285,12 @@ class Execution:
         self._prepare_block(error, reason)
         raise Unwind
 
+    def block_on(self, stored_error: str | None, what: str, advice: str) -> NoReturn:
+        shown = codec.describe_error(stored_error or "")  # str() of the error itself would show its secrets
+        self.block(
+            codec.decode_error(stored_error or ""), f"{what} ({shown.type}: {shown.message}). {advice}"
+        )
+
     def _prepare_block(self, error: BaseException, reason: str | None = None) -> None:
         if reason is None:
             message = codec.describe_error(codec.encode_error(error)).message

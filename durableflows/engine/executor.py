@@ -83,14 +83,10 @@ def _call_step(execution: Execution) -> str | None:
 
 
 def _step_failed(execution: Execution, entry: Entry) -> NoReturn:
-    if (
-        execution.definition.kind == RunKind.DELIVERY
-    ):  # stays open, and so holds back the later messages of its key
-        error = codec.decode_error(entry.outcome or "")
+    if execution.definition.kind == RunKind.DELIVERY:
+        # It stays open, and so holds back the later messages of its key.
         execution.require_live()
-        execution.block(
-            error, f"No attempt is left ({type(error).__name__}: {error}). Retry or skip the delivery."
-        )
+        execution.block_on(entry.outcome, "No attempt is left", "Retry or skip the delivery.")
     _end(execution, "", status=RunStatus.FAILED, error=entry.outcome, failed_position=entry.position)
 
 

@@ -58,10 +58,9 @@ class Saga:
         if failed:
             execution.require_live()
             execution.flush()
-            error = codec.decode_error(failed[0].outcome or "")
             names = ", ".join(entry.name for entry in failed)
-            execution.block(
-                error, f"Compensation {names} failed ({error}). Mend the cause, then retry the run."
+            execution.block_on(
+                failed[0].outcome, f"Compensation {names} failed", "Mend the cause, then retry the run."
             )
 
 

@@ -173,15 +173,18 @@ def _record_failure(execution: Execution, attempt: Attempt, error: BaseException
     execution.save(entry)
     execution.flush()
 
-    _announce_failure(execution, attempt, error, number, delay, setback=setback)
+    _announce_failure(execution, attempt, error, stored, number, delay, setback=setback)
     if setback and delay is None:
-        execution.block(error, f"Step {step.name} keeps meeting database trouble: {error}")
+        execution.block_on(
+            stored, f"Step {step.name} keeps meeting database trouble", "Resume the run once it is over."
+        )
 
 
 def _announce_failure(
     execution: Execution,
     attempt: Attempt,
     error: BaseException,
+    stored: str,
     number: int,
     delay: float | None,
     *,
@@ -189,12 +192,12 @@ def _announce_failure(
 ) -> None:
     claim, name = execution.claim, attempt.step.name
     announcements.log.warning(
-        "%s: step %s %s; %s.",
+        "%s: step %s %s; %s.%s",
         announcements.label(claim),
         name,
         f"met database trouble ({type(error).__name__})" if setback else f"failed on attempt {number}",
         "no attempt is left" if delay is None else f"trying again in {delay:.2g} s",
-        exc_info=None if setback else error,
+        "" if setback else f"\n{codec.describe_error(stored).traceback.rstrip()}",  # with its secrets hidden
         extra={"run_id": claim.run, "workflow": claim.workflow, "step": name},
     )
     if not setback:

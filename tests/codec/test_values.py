@@ -61,7 +61,6 @@ def test_a_value_comes_back_the_same(value):
         bytearray(b"a"),
         Invoice(total=Decimal("1.10"), invoiceNumber=3, link="https://example.com/a"),
     ],
-    ids=ascii,
 )
 def test_awkward_values(value):
     back = decode(encode(value))

@@ -7,12 +7,14 @@ from zoneinfo import ZoneInfo
 import pytest
 from django.core.exceptions import ImproperlyConfigured
 from django.db import IntegrityError, connection, transaction
+from django.views.decorators.debug import sensitive_variables
 
 from durableflows import (
     Cancelled,
     InvalidValue,
     Retry,
     RetryAfter,
+    Saga,
     StepTimeout,
     UnsupportedValue,
     UsageError,
@@ -224,6 +226,23 @@ def test_odd_text_in_errors_and_reasons_never_sticks_a_run(flows):
     waiting.cancel("a\0\ud800")
     flows.drain()
     assert waiting.status() == "cancelled"
+
+
+@step(retry=Retry(1))
+@sensitive_variables("pin")
+def leak(pin):
+    raise ValueError(f"The PIN {pin} is wrong.")
+
+
+def test_a_secret_in_an_errors_text_stays_out_of_the_log_and_the_reason(flows, caplog):
+    def body(pin):
+        with Saga() as saga:
+            saga.on_failure(leak, pin)
+            leak(pin)
+
+    reason = started(flows, body, "hunter-4711").reason()
+    assert "is wrong" in reason and "is wrong" in caplog.text
+    assert "hunter-4711" not in reason + caplog.text
 
 
 def test_a_step_cannot_change_the_workflows_copy_of_its_arguments(flows):
