@@ -281,7 +281,7 @@ class Migration(migrations.Migration):
                     ("retry_outboxmessage", "Can retry the deliveries of an outbox message"),
                     ("skip_outboxmessage", "Can skip the deliveries of an outbox message"),
                 ),
-                "default_permissions": ("view", "delete"),
+                "default_permissions": ("view",),
             },
         ),
         migrations.CreateModel(
