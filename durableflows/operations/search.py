@@ -97,8 +97,8 @@ def narrowed(runs: QuerySet[WorkflowRun], condition: Q) -> QuerySet[WorkflowRun]
     """Filters by a condition whose index is not in order of id, such as one on `tags` or `subjects`."""
     terms = {"backwards_key": BACKWARDS_KEY, "tag_terms": statistics.TAG_TERMS}
     everywhere = WorkflowRun.objects.using(runs.db).alias(**terms).filter(condition)
-    ids = statistics.some_ids(everywhere, FEW_MATCHES + 1)
-    return runs.filter(pk__in=ids) if len(ids) <= FEW_MATCHES else runs.alias(**terms).filter(condition)
+    ids = statistics.ids_if_few(everywhere, FEW_MATCHES)
+    return runs.alias(**terms).filter(condition) if ids is None else runs.filter(pk__in=ids)
 
 
 def find_handle(database: str, key_or_id: str) -> Handle[Any]:

@@ -62,6 +62,39 @@ def test_text_search_can_use_its_indexes(db):
     assert "durableflows_run_tag_search" in plan
 
 
+MANY_RUNS = """
+    INSERT INTO durableflows_workflowrun (id, workflow, status, queue, input, created_at, tags)
+    SELECT durableflows_new_id((1.6e15 + n * 1e6)::bigint), 'ops.pay', 'succeeded', 'default', '[]', now(),
+        CASE WHEN n <= 9800 THEN jsonb_build_object('tenant', 't' || n % 10, 'number', n::text)
+             WHEN n <= 9860 THEN '{"batch": "last"}' END
+    FROM generate_series(1, 10000) n;
+    SELECT gin_clean_pending_list('durableflows_run_tags'), gin_clean_pending_list('durableflows_run_tag_search');
+    ANALYZE durableflows_workflowrun
+"""
+READS = """
+    SELECT pg_stat_get_xact_numscans('durableflows_run_tags'::regclass)
+            + pg_stat_get_xact_numscans('durableflows_run_tag_search'::regclass), seq_tup_read + idx_tup_fetch
+    FROM pg_stat_xact_user_tables WHERE relname = 'durableflows_workflowrun'
+"""
+
+
+def test_a_common_tag_is_found_by_walking_and_a_rare_one_by_its_index(db, django_assert_num_queries):
+    def page(**filters):
+        """Its length, and whether the look for matches used an index of tags."""
+        scans_before, rows_before = cursor.execute(READS).fetchone()
+        with django_assert_num_queries(1):
+            runs = find_runs("default", **filters)
+        scans, rows = cursor.execute(READS).fetchone()
+        assert rows - rows_before < 600
+        return len(runs[:100]), scans > scans_before
+
+    with connection.cursor() as cursor:
+        cursor.execute(MANY_RUNS)
+        assert page(tags={"tenant": "t3"}) == page(text="tenant=t3") == (100, False)
+        assert page(tags={"number": "7"}) == page(text="number=7") == (1, True)
+        assert page(tags={"batch": "last"}) == page(text="batch=last") == (60, True)
+
+
 def test_a_handle_is_never_guessed(db):
     order = approval.using(key="order-7").start()
     assert find_handle("default", " order-7\n") == order
