@@ -60,6 +60,9 @@ class EntryKind(StrEnum):
     CANCEL = "cancel"
 
 
+EVENT_KINDS = (EntryKind.HANDLED, EntryKind.ASKED, EntryKind.CANCEL)
+
+
 class EntryStatus(StrEnum):
     RUNNING = "running"  # recorded only for at_most_once steps and heartbeats
     WAITING = "waiting"
@@ -69,9 +72,6 @@ class EntryStatus(StrEnum):
     TIMED_OUT = "timed_out"
     CANCELLED = "cancelled"
     TERMINATED = "terminated"
-
-
-OPEN_ENTRY_STATUSES = frozenset({EntryStatus.RUNNING, EntryStatus.WAITING, EntryStatus.RETRYING})
 
 
 class InboxKind(StrEnum):

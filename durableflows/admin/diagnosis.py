@@ -5,24 +5,21 @@ from typing import Any
 from durableflows import codec
 from durableflows.admin.pages import Button, Page
 from durableflows.admin.run_wording import WORDING
-from durableflows.admin.timeline import EVENTS
 from durableflows.admin.values import error_box
 from durableflows.exceptions import ReplayError
 from durableflows.models import FailedAttempt, WorkflowRun, WorkflowStep
 from durableflows.operations import showing
 from durableflows.operations.actions import ACTIONS
-from durableflows.statuses import EntryKind, EntryStatus, RunKind, RunStatus
+from durableflows.statuses import EVENT_KINDS, EntryKind, EntryStatus, RunKind, RunStatus
 from durableflows.store.records import Json
-from durableflows.store.rewinding import current_history
-
-_ACTS = (EntryKind.STEP, EntryKind.COMPENSATION, EntryKind.CHILD)
+from durableflows.store.rewinding import act_after_failure, current_history
 
 
 class Diagnosis:
     def __init__(self, page: Page, run: WorkflowRun, shown: Json) -> None:
         self._page, self._run = page, run
         self._history = current_history(run).only("position", "kind", "name", "status", "child", "attempts")
-        self._calls = self._history.exclude(kind__in=EVENTS)
+        self._calls = self._history.exclude(kind__in=EVENT_KINDS)
         self._offered = [name for name in WORDING if self._fits(name, known=shown["known"])]
 
         self.status = run.status
@@ -86,9 +83,8 @@ class Diagnosis:
         position = self._run.failed_position
         self.entry = None if position is None else self._history.filter(position=position).first()
         self.heading, self.text = "Failed at" if self.entry else "Failed", ""
-        last_act = self._history.filter(kind__in=_ACTS).last()
-        undone = last_act is not None and last_act.kind == EntryKind.COMPENSATION
-        if undone or (last_act and self.entry and last_act.position > self.entry.position):
+        if acted := act_after_failure(self._run):
+            undone = acted.kind == EntryKind.COMPENSATION
             self._withdraw("retry")
             went_on = (
                 "Compensations have undone its earlier steps" if undone else "It ran more steps after that"
@@ -104,11 +100,8 @@ class Diagnosis:
         if self.error and self.error["name"] == ReplayError.__name__:
             error = codec.decode_error(run.error or "")
             if isinstance(error, ReplayError) and error.position is not None:
-                self.heading, self.text, self.error = (
-                    "Blocked: the code no longer fits the history at",
-                    "",
-                    None,
-                )
+                self.heading = "Blocked: the code no longer fits the history at"
+                self.text, self.error = "", None
                 self.mismatch, self.entry = error, self._history.filter(position=error.position).first()
                 self.advice = "Restore the old order of calls, or guard the change with patched(). "
         if self.error and self.text in (

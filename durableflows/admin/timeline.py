@@ -13,11 +13,10 @@ from durableflows.admin.run_rows import short_type
 from durableflows.admin.values import error_box, value_box
 from durableflows.models import OutboxMessage, WorkflowRun, WorkflowStep
 from durableflows.operations import showing
-from durableflows.statuses import EntryKind, EntryStatus, RunKind
+from durableflows.statuses import EVENT_KINDS, EntryKind, EntryStatus, RunKind
 from durableflows.store.records import Json
 
 MESSAGES_SHOWN = 200
-EVENTS = (EntryKind.HANDLED, EntryKind.ASKED, EntryKind.CANCEL)
 _WAITS = (EntryKind.TIMER, EntryKind.SIGNAL, EntryKind.CONDITION, EntryKind.JOIN)
 _KIND_LABELS = {EntryKind.HANDLED: "signal", EntryKind.ASKED: "ask", EntryKind.STEP: ""}
 _PAYLOADS = (EntryKind.SIGNAL, EntryKind.HANDLED, EntryKind.ASKED)
@@ -57,7 +56,7 @@ def timeline(page: Page, run: WorkflowRun, now: float) -> Json:
     for entry in shown:
         _adorn(page, run, entry, bar, now)
         entry["messages"] = published[entry["position"]]
-        if may_fork and entry["position"] >= run.history_start and entry["kind"] not in EVENTS:
+        if may_fork and entry["position"] >= run.history_start and entry["kind"] not in EVENT_KINDS:
             entry["fork"] = f"{fork}&from_step={entry['position']}"
 
     targets: list[tuple[str, int | None]] = []

@@ -10,12 +10,11 @@ from durableflows import codec
 from durableflows.conf import suggestion
 from durableflows.exceptions import Refused
 from durableflows.models import InboxItem, WorkflowRun, WorkflowStep
-from durableflows.statuses import EntryKind, EntryStatus, InboxKind, RunKind, RunStatus
+from durableflows.statuses import EVENT_KINDS, EntryKind, EntryStatus, InboxKind, RunKind, RunStatus
 from durableflows.store import starts
 from durableflows.store.sessions import DjangoSession
 
 _ACTS = (EntryKind.STEP, EntryKind.COMPENSATION, EntryKind.CHILD, EntryKind.CANCEL)
-_EVENTS = (EntryKind.HANDLED, EntryKind.ASKED, EntryKind.CANCEL)
 
 
 def current_history(run: WorkflowRun) -> QuerySet[WorkflowStep]:
@@ -40,26 +39,35 @@ def retry(database: str, run_id: UUID) -> None:
 def _what_failed(run: WorkflowRun) -> tuple[int | None, set[int]]:
     """The position where the workflow first met its failure, and those of the failed children it joined there."""
     joins = current_history(run).filter(kind=EntryKind.JOIN, outcome__isnull=False)
-    reported = {
-        position: set(codec.decode(outcome or "").get("failed", ()))
-        for position, outcome in joins.values_list("position", "outcome")
-    }
-    children = reported.get(run.failed_position, set()) if run.failed_position is not None else set()
-    return next((at for at, failed in reported.items() if failed & children), run.failed_position), children
+    outcomes = joins.values_list("position", "outcome")
+
+    def failed_in(outcome: str | None) -> set[int]:
+        return set(codec.decode(outcome or "").get("failed", ()))
+
+    last = None if run.failed_position is None else outcomes.filter(position=run.failed_position).first()
+    if last is None or not (children := failed_in(last[1])):
+        return run.failed_position, set()
+    return next(position for position, outcome in outcomes if failed_in(outcome) & children), children
+
+
+def act_after_failure(run: WorkflowRun) -> WorkflowStep | None:
+    """The first thing that a failed run went on to do. If there is one, it cannot be retried."""
+    position, _ = _what_failed(run)
+    history = current_history(run).only("position", "kind", "name")
+    if position is None:
+        return history.filter(kind=EntryKind.COMPENSATION).first()
+    return history.filter(position__gt=position, kind__in=_ACTS).first()
 
 
 def _retry(database: str, run: WorkflowRun) -> None:
-    history = current_history(run)
-    position, failed_children = _what_failed(run)
-    later = history.filter(kind=EntryKind.COMPENSATION)
-    if position is not None:
-        later = history.filter(position__gt=position, kind__in=_ACTS)
-    if acted := later.first():
+    if acted := act_after_failure(run):
         raise Refused(
             f"Run {run} went on to {acted.kind} {acted.name} after it failed, so it cannot continue from there. "
             "Fork it from an earlier step, or start a new run."
         )
 
+    history = current_history(run)
+    position, failed_children = _what_failed(run)
     cut_short = Q(status=EntryStatus.WAITING) | Q(status=EntryStatus.CANCELLED, ended_at__gte=run.ended_at)
     # A join on `child` would hide the entries whose run has been deleted.
     own_children = WorkflowRun.objects.using(database).filter(parent=run, detached=False)
@@ -100,7 +108,7 @@ def _retry_child(database: str, entry: WorkflowStep) -> None:
 
 
 def _fork_point(run: WorkflowRun, from_step: int | str) -> int:
-    calls = current_history(run).exclude(kind__in=_EVENTS)
+    calls = current_history(run).exclude(kind__in=EVENT_KINDS)
     if isinstance(from_step, int):
         found = calls.filter(position=from_step).first() if abs(from_step) < 2**31 else None
     else:

@@ -4,10 +4,12 @@ from decimal import Decimal
 from uuid import uuid4
 from zoneinfo import ZoneInfo
 
+from durableflows import Saga, wait_for_signal
 from durableflows.models import FailedAttempt, WorkflowRun, WorkflowStep
 from durableflows.operations.exports import read_export
 from tests.admin import workflows
 from tests.admin.support import follow, links_of, run_url, text_of, url
+from tests.engine import kit
 
 
 def offered(response):
@@ -33,6 +35,19 @@ def test_a_compensated_run_offers_a_fork_since_a_retry_would_be_refused(admin_cl
     assert offered(response) == (["Fork from the start"], ["Query", "Fork", "Delete"])
     assert "compensation desk.keep" in text_of(response)
     assert follow(admin_client, response, "Fork from the start").context["form"]["from_step"].value() == "0"
+
+
+def test_a_run_that_undid_its_work_before_it_failed_can_be_retried(admin_client, flows):
+    def body():
+        with Saga() as saga:
+            saga.on_failure(kit.write, "undone")
+            saga.compensate()
+        wait_for_signal("never", timeout=0)
+
+    handle = kit.started(flows, body)
+    assert offered(admin_client.get(run_url(handle)))[0] == ["Retry"]
+    handle.retry()
+    assert handle.status() == "queued"
 
 
 def test_a_blocked_run_shows_both_sides(admin_client, flows, monkeypatch):
