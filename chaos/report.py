@@ -34,9 +34,8 @@ class Figures:
     runs: Counter[str] = field(default_factory=Counter)
     faults: Counter[str] = field(default_factory=Counter)
     delays: dict[str, list[float]] = field(default_factory=dict)
-    memory: list[tuple[int, int, int]] = field(
-        default_factory=list
-    )  # runs so far, process id, resident bytes
+    # Runs so far, process id and resident bytes.
+    memory: list[tuple[int, int, int]] = field(default_factory=list)
     checks: list["Check"] = field(default_factory=list)
 
     @property

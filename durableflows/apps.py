@@ -13,4 +13,5 @@ class DurableFlowsConfig(AppConfig):
         import_module("durableflows.checks")
         import_module("durableflows.engine.guard").install()
         import_module("durableflows.contrib.logs").install()
+        import_module("durableflows.contrib.ready_handlers").install()
         autodiscover_modules("workflows")

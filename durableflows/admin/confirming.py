@@ -12,7 +12,7 @@ from django.http import HttpResponse, HttpResponseRedirect
 from durableflows.admin.pages import Page
 from durableflows.exceptions import DurableFlowsError
 from durableflows.models import AuditEntry
-from durableflows.operations import actions
+from durableflows.operations.audit import record
 
 VIA = AuditEntry.Via.ADMIN
 
@@ -61,7 +61,7 @@ def confirm(
                 returned = act(**form.cleaned_data)
                 detail = returned if isinstance(returned, str) else ""
                 who = page.request.user
-                actions.record(page.database, action, who=who, via=VIA, run=run, target=name, detail=detail)
+                record(page.database, action, who=who, via=VIA, run=run, target=name, detail=detail)
         except DurableFlowsError as error:
             refuse(form, error)
         else:

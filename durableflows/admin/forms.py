@@ -43,7 +43,7 @@ class StartForm(forms.Form):
 
 class SignalForm(forms.Form):
     name = forms.CharField(label="Signal")
-    payload = _json_field('Optional JSON, as in {"by": "sam"}, "some text" or true.')
+    payload = _json_field('Optional JSON, as in {"by": "finance"}, "some text" or true.')
 
 
 class QueryForm(forms.Form):

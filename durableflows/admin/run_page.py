@@ -18,6 +18,7 @@ from durableflows.admin.timeline import timeline
 from durableflows.admin.values import error_box, plain_text, value_box
 from durableflows.models import AuditEntry, FailedAttempt, WorkflowRun
 from durableflows.operations import actions, exports, search, showing
+from durableflows.operations.audit import record_export
 from durableflows.options import timestamp
 from durableflows.statuses import RunKind, RunStatus
 from durableflows.store.records import Json
@@ -167,5 +168,5 @@ def download(page: Page, object_id: str) -> HttpResponse:
 def export(page: Page, object_id: str) -> HttpResponse:
     page.require(actions.EXPORT_PERMISSION)
     run = run_at(page, object_id, WorkflowRun.objects.using(page.database))
-    actions.record_export(run, who=page.request.user, via=VIA)
+    record_export(run, who=page.request.user, via=VIA)
     return _attachment(exports.export_history(run), f"history-{run.pk}.json")

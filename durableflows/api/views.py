@@ -22,9 +22,9 @@ from durableflows.operations.actions import (
     VIEW_PERMISSION,
     Outcome,
     perform,
-    record_export,
     startable,
 )
+from durableflows.operations.audit import record_export
 from durableflows.operations.exports import export_history
 from durableflows.operations.health import health
 from durableflows.operations.search import find_runs, load_run, parse_tags

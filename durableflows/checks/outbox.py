@@ -1,24 +1,13 @@
-"""Sets up the ready-made outbox handlers from the settings, and checks them."""
+"""Checks that workers can send the e-mail that goes through the outbox."""
 
-from contextlib import suppress
 from typing import Any
 
 from django.conf import settings
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
-from django.core.signals import setting_changed
-from django.dispatch import receiver
 
-from durableflows.contrib import mail, webhooks
+from durableflows.contrib import mail
 from durableflows.exceptions import UsageError
-
-
-@receiver(setting_changed)
-def install_handlers(setting: str = "DURABLEFLOWS", **_: object) -> None:
-    if setting == "DURABLEFLOWS":
-        with suppress(ImproperlyConfigured):  # check_settings() reports it
-            mail.install()
-            webhooks.install()
 
 
 @checks.register("durableflows")
@@ -34,6 +23,3 @@ def check_email(**_: Any) -> list[checks.CheckMessage]:
         hint = "In DURABLEFLOWS['EMAIL'], name the backend or the mailer that really sends."
         return [checks.Error(f"Workers could send no e-mail: {error}", hint, id="durableflows.E030")]
     return []
-
-
-install_handlers()

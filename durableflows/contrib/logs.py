@@ -19,9 +19,8 @@ def current_ids() -> dict[str, object]:
         return _OUTSIDE
     claim = execution.claim
     workflow, run, key = claim.workflow, claim.run, claim.key
-    if caller := (claim.options or {}).get(
-        "caller"
-    ):  # a step that runs elsewhere belongs to its caller's run
+    # A step that runs elsewhere belongs to its caller's run.
+    if caller := (claim.options or {}).get("caller"):
         workflow, run, key = caller["workflow"], claim.parent or run, caller["key"]
     step = (attempt.step.name, attempt.entry.attempts + 1) if attempt else ("", "")
     return dict(zip(_OUTSIDE, (workflow, run, key or "", *step), strict=True))

@@ -7,39 +7,45 @@ from django.core.management.base import BaseCommand, CommandError
 
 from durableflows.management import arguments
 from durableflows.management.output import block, report
-from durableflows.management.reading import operator
 from durableflows.models import AuditEntry
 from durableflows.operations import showing
 from durableflows.operations.actions import perform
 from durableflows.operations.search import find_handle, load_run, parse_tags
 from durableflows.statuses import RunStatus
 
-_REASON: dict[str, dict[str, Any]] = {"--reason": {"help": "Shown on the run, and kept in the audit trail."}}
+_REASON: dict[str, dict[str, Any]] = {"--reason": {"help": "Shown on the run, and kept in the audit log."}}
+_NAME = {"type": str.strip, "help": "As the workflow calls it."}
 _JSON = {"nargs": "?", "help": arguments.JSON_HELP}
 # Each is passed to the action under its own name.
 _PARAMETERS: dict[str, dict[str, dict[str, Any]]] = {
     "start": {
-        "workflow": {},
+        "workflow": {"help": "Its name, such as shop.process_order."},
         "arguments": _JSON,
         "--key": {"type": str.strip, "help": "Names the run. A repeated start returns the same run."},
-        "--if-exists": {"metavar": "reuse|reuse_open"},
-        "--queue": {"type": str.strip},
-        "--priority": {"type": int},
+        "--if-exists": {"metavar": "reuse|reuse_open", "help": "What to do if the key names a run already."},
+        "--queue": {"type": str.strip, "help": "In place of the declared queue."},
+        "--priority": {"type": int, "help": "From -100 to 100. Higher goes first."},
         "--run-after": {"type": arguments.future_moment, "help": "A time, or a duration such as 2h."},
-        "--timeout": {"type": arguments.duration},
-        "--concurrency-key": {"type": str.strip},
+        "--timeout": {"type": arguments.duration, "help": "Cancel the run after this long, such as 15m."},
+        "--concurrency-key": {
+            "type": str.strip,
+            "help": "Whose turn and limit it counts against, as a tenant.",
+        },
     },
-    "signal": {"name": {"type": str.strip}, "payload": _JSON, "--dedupe": {}},
-    "query": {"name": {"type": str.strip}, "arguments": _JSON},
+    "signal": {"name": _NAME, "payload": _JSON, "--dedupe": {"help": "Drop a repeat that has this id."}},
+    "query": {"name": _NAME, "arguments": _JSON},
     "ask": {
-        "name": {"type": str.strip},
+        "name": _NAME,
         "payload": _JSON,
-        "--timeout": {"type": arguments.duration, "default": 30},
+        "--timeout": {"type": arguments.duration, "default": 30, "help": "How long to wait. Default: 30s."},
     },
     "cancel": _REASON,
     "terminate": _REASON,
     "pause": _REASON,
-    "fork": {"from_step": {"help": "A position or a step's name."}, "--key": {"type": str.strip}},
+    "fork": {
+        "from_step": {"help": "A position or a step's name."},
+        "--key": {"type": str.strip, "help": "Names the new run."},
+    },
 }
 
 
@@ -49,7 +55,9 @@ def add_arguments(action: str, parser: ArgumentParser) -> None:
     for name, settings in _PARAMETERS.get(action, {}).items():
         parser.add_argument(name, **settings)
     if action == "start":
-        parser.add_argument("--tag", action="append", default=[], metavar="NAME=VALUE")
+        parser.add_argument(
+            "--tag", action="append", default=[], metavar="NAME=VALUE", help="May be repeated."
+        )
         parser.add_argument(
             "--wait",
             type=arguments.duration,
@@ -64,7 +72,7 @@ def handle(action: str, command: BaseCommand, *, database: str, json: bool, **op
     if action == "start":
         given |= {"database": database, "tags": parse_tags(options["tag"]) or None}
     target = None if action == "start" else find_handle(database, options["run"])
-    outcome = perform(action, target, who=operator(), via=AuditEntry.Via.COMMAND, **given)
+    outcome = perform(action, target, who=arguments.operator(), via=AuditEntry.Via.COMMAND, **given)
 
     if outcome.answer is not None:
         answer = showing.describe_value(outcome.answer, as_text=not json)

@@ -1,5 +1,6 @@
 """Values as people type them on a command line."""
 
+import getpass
 import re
 import sys
 from argparse import ArgumentTypeError
@@ -55,6 +56,13 @@ def count(text: str) -> int:
 
 def word(text: str) -> str:
     return text.strip().lower()
+
+
+def operator() -> str:
+    """Who typed the command, for the audit log."""
+    with suppress(KeyError, OSError):  # a container's user may have no name
+        return getpass.getuser()
+    return "unknown"
 
 
 def read_json(argument: str | None) -> str | bytes | None:

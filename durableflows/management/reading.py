@@ -1,9 +1,7 @@
-"""`workflows list` and `workflows show`."""
+"""`workflows show`."""
 
-import getpass
 from argparse import ArgumentParser
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from django.core.management.base import BaseCommand
@@ -12,49 +10,10 @@ from durableflows.management import arguments
 from durableflows.management.output import block, report, short_time, table
 from durableflows.models import AuditEntry
 from durableflows.operations import showing
-from durableflows.operations.actions import record_export
+from durableflows.operations.audit import record_export
 from durableflows.operations.exports import export_history
-from durableflows.operations.search import find_handle, find_runs, load_run, parse_tags
-from durableflows.statuses import RunStatus
+from durableflows.operations.search import find_handle, load_run
 from durableflows.store.records import Json
-
-
-def operator() -> str:
-    with suppress(KeyError, OSError):  # a container's user may have no name
-        return getpass.getuser()
-    return "unknown"
-
-
-def list_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("search", nargs="?", help="An id, a key or its ending, a tag's value, or name=value.")
-    parser.add_argument("--status", action="append", type=arguments.word, choices=RunStatus.values)
-    parser.add_argument("--workflow", type=str.strip)
-    parser.add_argument("--queue", type=str.strip)
-    parser.add_argument("--tag", action="append", default=[], metavar="NAME=VALUE")
-    parser.add_argument("--parent", metavar="RUN", help="Only the children of this run.")
-    parser.add_argument("--since", type=arguments.past_moment, help="Created since this time, or 2h ago.")
-    parser.add_argument("--until", type=arguments.past_moment)
-    parser.add_argument("--limit", type=arguments.count, default=50)
-
-
-def list_runs(command: BaseCommand, *, database: str, limit: int, **options: Any) -> None:
-    matching = find_runs(
-        database,
-        text=options["search"],
-        tags=parse_tags(options["tag"]),
-        parent=options["parent"] and find_handle(database, options["parent"]).id,
-        **{name: options[name] for name in ("status", "workflow", "queue", "since", "until")},
-    )
-    runs = list(matching[: limit + 1])
-    shown = showing.describe_runs(database, runs[:limit])
-    rows = (
-        (run["id"], run["key"], run["workflow"], run["status"], short_time(run["created_at"]), run["reason"])
-        for run in shown
-    )
-    headings = ("ID", "KEY", "WORKFLOW", "STATUS", "CREATED (UTC)", "REASON")
-    report(command, options["json"], shown, lambda: table(headings, rows) if shown else ["No run matches."])
-    if len(runs) > limit:
-        command.stderr.write(f"These are the newest {limit:,}. Raise --limit for more.", style_func=str)
 
 
 def show_arguments(parser: ArgumentParser) -> None:
@@ -62,7 +21,9 @@ def show_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--from", dest="start", type=int, metavar="POSITION", help="Where to start the history."
     )
-    parser.add_argument("--limit", type=arguments.count, default=100, help="History entries to show.")
+    parser.add_argument(
+        "--limit", type=arguments.count, default=100, help="History entries to show. Default: 100."
+    )
     parser.add_argument(
         "--export", action="store_true", help="Print the exact history, secrets too, for replay."
     )
@@ -71,7 +32,7 @@ def show_arguments(parser: ArgumentParser) -> None:
 def show(command: BaseCommand, *, database: str, json: bool, **options: Any) -> None:
     run = load_run(find_handle(database, options["run"]))
     if options["export"]:
-        record_export(run, who=operator(), via=AuditEntry.Via.COMMAND)
+        record_export(run, who=arguments.operator(), via=AuditEntry.Via.COMMAND)
         report(command, True, export_history(run), list)
         return
     page = showing.describe_history(run, start=options["start"], limit=options["limit"], as_text=not json)

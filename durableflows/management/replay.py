@@ -12,6 +12,7 @@ from django.core.management.base import BaseCommand, CommandError
 
 from durableflows.client.context import database_for
 from durableflows.exceptions import InvalidValue, UnknownWorkflow
+from durableflows.management.output import printable
 from durableflows.operations import replaying
 from durableflows.operations.exports import read_export
 from durableflows.registry import lookup
@@ -98,6 +99,4 @@ def _described(cause: replaying.Cause) -> str:
         cause.message,
         f"Examples: {examples}",
     )
-    return (
-        "\n  ".join("".join(c if c.isprintable() else repr(c)[1:-1] for c in line) for line in lines) + "\n\n"
-    )
+    return "\n  ".join(map(printable, lines)) + "\n\n"

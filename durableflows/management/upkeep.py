@@ -11,10 +11,9 @@ from django.core.management.base import BaseCommand, CommandError
 from durableflows.conf import config
 from durableflows.management import arguments
 from durableflows.management.output import report, table
-from durableflows.management.reading import operator
 from durableflows.models import AuditEntry
 from durableflows.operations import showing
-from durableflows.operations.actions import record
+from durableflows.operations.audit import record
 from durableflows.operations.health import PROBLEM_CODES, Health, health, live_workers
 from durableflows.store import pruning
 
@@ -57,8 +56,12 @@ def _status_lines(state: Health) -> Iterator[str]:
 
 
 def alive_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("--host", default=socket.gethostname(), help="By default, this one.")
-    parser.add_argument("--processes", type=arguments.count, default=1, help="How many there must be.")
+    parser.add_argument(
+        "--host", default=socket.gethostname(), help="The host to look for. Default: this one."
+    )
+    parser.add_argument(
+        "--processes", type=arguments.count, default=1, help="How many there must be. Default: 1."
+    )
 
 
 def alive(command: BaseCommand, *, database: str, json: bool, host: str, processes: int, **_: Any) -> None:
@@ -71,7 +74,7 @@ def alive(command: BaseCommand, *, database: str, json: bool, host: str, process
 
 def prune_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--older-than", type=arguments.age, help="Such as 30d. By default, the RETENTION setting."
+        "--older-than", type=arguments.age, help="An age, such as 30d. Default: the RETENTION setting."
     )
 
 
@@ -82,5 +85,5 @@ def prune(command: BaseCommand, *, database: str, json: bool, older_than: float 
     pruned = pruning.prune(database, age)
     summary = f"Deleted runs: {pruned.runs:,}. Deleted outbox messages: {pruned.messages:,}."
     if any(pruned):
-        record(database, "prune", who=operator(), via=AuditEntry.Via.COMMAND, detail=summary)
+        record(database, "prune", who=arguments.operator(), via=AuditEntry.Via.COMMAND, detail=summary)
     report(command, json, pruned._asdict(), lambda: [summary])

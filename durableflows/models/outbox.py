@@ -32,7 +32,7 @@ class OutboxMessage(models.Model):
     relayed_at = models.DateTimeField(null=True, blank=True)
 
     class Meta:
-        default_permissions = ("view", "delete")
+        default_permissions = ("view",)
         permissions = (
             ("retry_outboxmessage", "Can retry the deliveries of an outbox message"),
             ("skip_outboxmessage", "Can skip the deliveries of an outbox message"),

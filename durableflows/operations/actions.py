@@ -1,11 +1,10 @@
-"""Everything that a person can do to a run from outside, its permission, and its audit entry."""
+"""Everything that a person can do to a run from outside, with its permission."""
 
 import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
-from uuid import UUID
 
 from django.db import Error as DatabaseError
 from django.db import transaction
@@ -18,10 +17,11 @@ from durableflows.client.starting import start_plain
 from durableflows.codec.parsing import Number
 from durableflows.conf import suggestion
 from durableflows.exceptions import DurableFlowsError, InvalidValue, RunEnded, RunNotFound, UnknownWorkflow
-from durableflows.models import AuditEntry, WorkflowRun
+from durableflows.models import WorkflowRun
+from durableflows.operations.audit import record
 from durableflows.registry import Definition, definitions
 from durableflows.statuses import ENDED_STATUSES, OPEN_STATUSES, RunKind, RunStatus
-from durableflows.text import checked_name, storable
+from durableflows.text import checked_name
 
 JsonText = str | bytes | None  # blank counts as null
 VIEW_PERMISSION = "durableflows.view_workflowrun"
@@ -87,33 +87,6 @@ def perform(action: str, handle: Handle[Any] | None, *, who: object, via: str, *
         if outcome.changed and not is_ask:
             note(outcome.detail)
     return outcome
-
-
-def record(
-    database: str,
-    action: str,
-    *,
-    who: object,
-    via: str,
-    run: UUID | None = None,
-    target: str = "",
-    detail: str = "",
-) -> AuditEntry:
-    """Writes an audit entry. `who` is a user or a name."""
-    name = who.get_username() if hasattr(who, "get_username") else who
-    return AuditEntry.objects.using(database).create(
-        who=storable(str(name), 255),
-        action=action,
-        via=via,
-        run_id=run,
-        target=storable(target),
-        detail=storable(detail),
-    )
-
-
-def record_export(run: WorkflowRun, *, who: object, via: str) -> None:
-    """An export hides no secret, so it is recorded like an action."""
-    record(run._state.db or "default", "export", who=who, via=via, run=run.pk, target=run.workflow)
 
 
 def startable() -> dict[str, Definition]:

@@ -77,7 +77,9 @@ def _require_handler(function: Any) -> None:
         ) from None
 
 
-def _received(message_id: str, topic: str, key: str | None, payload: Any, published_at: float) -> Message:
+def received_message(
+    message_id: str, topic: str, key: str | None, payload: Any, published_at: float
+) -> Message:
     """Takes a delivery's input, as durableflows_start_deliveries() writes it."""
     return Message(topic, payload, key, UUID(message_id), current_step().attempt, utc(published_at))
 
@@ -86,11 +88,11 @@ def _as_step(handler: Callable[[Message], Any]) -> Callable[..., Any]:
     """What the handler returns is dropped, so that a value which cannot be stored fails no delivery."""
 
     def deliver(*parts: Any) -> None:
-        handler(_received(*parts))
+        handler(received_message(*parts))
 
     async def adeliver(*parts: Any) -> None:
-        await handler(_received(*parts))
+        await handler(received_message(*parts))
 
     step = update_wrapper(adeliver if inspect.iscoroutinefunction(handler) else deliver, handler)
-    vars(step)["__signature__"] = inspect.signature(_received)
+    vars(step)["__signature__"] = inspect.signature(received_message)
     return step

@@ -9,7 +9,7 @@ from unittest.mock import Mock
 
 from asgiref.sync import async_to_sync, sync_to_async
 
-from durableflows.outbox import handlers
+from durableflows.outbox.handlers import received_message
 from durableflows.registry import Definition, definitions, lookup
 from durableflows.statuses import RunKind
 from durableflows.testing.commits import replaced
@@ -73,7 +73,7 @@ class Mocks:
 
         def call(*args: Any, **kwargs: Any) -> Any:
             if lookup(name).kind == RunKind.DELIVERY:
-                args = (handlers._received(*args),)
+                args = (received_message(*args),)
             result = self._mocks[name][0](*args, **kwargs)
             return async_to_sync(_awaited)(result) if inspect.isawaitable(result) else result
 

@@ -44,9 +44,8 @@ def test_the_overview_of_a_healthy_system(admin_client):
     )
     response = admin_client.get(url("workflowrun_overview"))
     assert "web-1:7 Live All 16" in text_of(response)
-    assert not [
-        text for text, _ in response.context["notices"] if "snapshot" not in text
-    ]  # the server is shared
+    # Another test may hold an old snapshot on this server.
+    assert not [text for text, _ in response.context["notices"] if "snapshot" not in text]
 
 
 def test_pausing_and_resuming_a_queue(admin_client, flows):

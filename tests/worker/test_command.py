@@ -55,9 +55,9 @@ def test_it_says_at_once_that_migrations_are_missing(db):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--threads", "0"], "must be 1 or more"),
-        (["--processes", "two"], "invalid count value"),
-        (["--shutdown-timeout", "nan"], "must be seconds"),
+        (["--threads", "0"], "--threads: expected a whole number of 1 or more"),
+        (["--processes", "two"], "--processes: expected a whole number"),
+        (["--shutdown-timeout", "nan"], "--shutdown-timeout: expected a duration"),
         (["--database", "missing"], "must be an alias in DATABASES"),
         (["--queues", " , "], "names no queue"),
     ],

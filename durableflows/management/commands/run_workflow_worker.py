@@ -1,6 +1,6 @@
 import logging
 import sys
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser
 from typing import Any
 
 from django.core.management.base import BaseCommand, CommandError
@@ -10,24 +10,13 @@ from django.db.migrations.executor import MigrationExecutor
 from durableflows.client.context import database_for
 from durableflows.contrib.tasks_discovery import discover_tasks
 from durableflows.exceptions import InvalidValue
+from durableflows.management.arguments import count, duration
 from durableflows.registry import definitions
 from durableflows.worker.reloader import run_with_reloading
 from durableflows.worker.setup import Setup, code_version
 from durableflows.worker.supervisor import Supervisor
 
 log = logging.getLogger("durableflows")
-
-
-def count(text: str) -> int:
-    if int(text) < 1:
-        raise ArgumentTypeError("must be 1 or more")
-    return int(text)
-
-
-def duration(text: str) -> float:
-    if not float(text) >= 0:
-        raise ArgumentTypeError("must be seconds, 0 or more")
-    return float(text)
 
 
 class Command(BaseCommand):
@@ -37,7 +26,9 @@ class Command(BaseCommand):
         parser.add_argument(
             "--queues", help="Comma-separated queues to take runs from. Default: every queue."
         )
-        parser.add_argument("--processes", type=count, default=1, help="Default: 1.")
+        parser.add_argument(
+            "--processes", type=count, default=1, help="Worker processes under one supervisor. Default: 1."
+        )
         parser.add_argument(
             "--threads", type=count, default=16, help="Runs at once in each process. Default: 16."
         )

@@ -8,7 +8,7 @@ from django.db import OperationalError
 
 from durableflows.client.context import database_for
 from durableflows.exceptions import DurableFlowsError
-from durableflows.management import acting, reading, replay, upkeep
+from durableflows.management import acting, listing, reading, replay, upkeep
 from durableflows.management.output import printable
 from durableflows.operations.actions import ACTIONS
 from durableflows.operations.databases import chosen_database
@@ -21,7 +21,7 @@ class Subcommand(NamedTuple):
 
 
 SUBCOMMANDS = {
-    "list": Subcommand("Find runs, newest first.", reading.list_arguments, reading.list_runs),
+    "list": Subcommand("Find runs, newest first.", listing.list_arguments, listing.list_runs),
     "show": Subcommand("Show a run and its history.", reading.show_arguments, reading.show),
     **{
         name: Subcommand(action.summary, partial(acting.add_arguments, name), partial(acting.handle, name))
