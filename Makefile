@@ -8,13 +8,14 @@ DJANGO ?= Django
 PY := $(VENV)/bin/python
 WITH_POSTGRES := $(PY) -m orders_demo.postgres
 
-.PHONY: help install demo serve test test-deployments lint migrations bench chaos clean
+.PHONY: help install demo serve test test-deployments test-kills lint migrations bench chaos clean
 
 help:
 	@echo "make demo     place orders, kill a worker, and check the books"
 	@echo "make serve    run the shop, its admin and a worker (PORT=8000)"
 	@echo "make test     run the tests (ARGS goes to pytest)"
 	@echo "make test-deployments  the slower tests on PgBouncer, standbys, web servers and several hosts"
+	@echo "make test-kills  the two SIGKILL tests at full size: 2,500 runs, and 10,000 outbox messages"
 	@echo "make lint     ruff, mypy, import-linter and a check for missing migrations"
 	@echo "make bench    run the benchmarks (ARGS)"
 	@echo "make chaos    run the fault soak (ARGS)"
@@ -47,6 +48,10 @@ test: install
 
 test-deployments: install
 	$(WITH_POSTGRES) $(PY) -m pytest tests/deployments -m deployment -n 2 $(ARGS)
+
+test-kills: install
+	SOAK=10000 $(WITH_POSTGRES) $(PY) -m pytest tests/worker/test_crashes.py tests/outbox/test_order.py \
+		-k 'sigkills or workers_are_killed' --timeout 900 $(ARGS)
 
 lint: migrations
 	$(PY) -m ruff check .

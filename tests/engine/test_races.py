@@ -275,3 +275,16 @@ def test_no_signal_slips_in_between_a_last_look_and_the_ending(other_connection,
     other_connection.commit()
     flows.drain()
     assert handle.result() == [1, 2]
+
+
+def test_the_signal_with_the_lower_id_may_commit_last(flows, other_connection):
+    deploy(lambda: [wait_for_signal("go"), wait_for_signal("go")])
+    handle = scripted.start()
+    flows.drain()
+    with other_connection.transaction():
+        other_connection.execute("SELECT signal_workflow(%s, 'go', '1')", [handle.id])
+        handle.signal("go", 2)
+        flows.drain()
+        assert handle.status() == "waiting"
+    flows.drain()
+    assert handle.result() == [2, 1]
