@@ -6,13 +6,16 @@ import re
 import sys
 import textwrap
 import types
+from importlib import import_module
 from pathlib import Path
 
+import django
 import pytest
 
 from durableflows import registry
 from tests.docs import shop
 from tests.docs.shop import models
+from tests.tasks.settings import TASKS
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -38,13 +41,16 @@ def examples():
 
 
 @pytest.fixture
-def load(monkeypatch, tmp_path):
+def load(monkeypatch, settings, tmp_path):
     """Imports a page as shop/workflows.py, with a registry that forgets it afterwards."""
     others = {name: each for name, each in registry.definitions().items() if not name.startswith("shop.")}
     monkeypatch.setattr(registry, "_definitions", others)
     monkeypatch.setattr(registry, "default_name", lambda function: f"shop.{function.__name__}")
     monkeypatch.setitem(sys.modules, "shop", shop)
     monkeypatch.setitem(sys.modules, "shop.models", models)
+    settings.TASKS = TASKS
+    if django.VERSION < (6, 0):
+        monkeypatch.setitem(sys.modules, "django.tasks", import_module("django_tasks"))
 
     def load(page):
         file = tmp_path / "workflows.py"
@@ -69,10 +75,20 @@ def test_example(request, db, load, page, test):
         function(**{name: request.getfixturevalue(name) for name in inspect.signature(function).parameters})
 
 
+def leads_somewhere(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    if not anchor or not target.exists():
+        return target.exists()
+    headings = re.findall(r"^#+ (.+)", target.read_text(), re.MULTILINE)
+    return anchor in {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=page_id)
 def test_fragments_parse_and_links_lead_somewhere(page):
     for fragment in blocks(page, "py"):
         ast.parse(textwrap.dedent(fragment))
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", prose)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    assert [
+        link for link in re.findall(r"\]\((?!https?:)([^)]+)", prose) if not leads_somewhere(page, link)
+    ] == []
