@@ -105,9 +105,8 @@ def ask(
     if drain is not None:
         drain()
     while True:
-        is_open = (
-            Work.objects.using(database).filter(run=run).exists()
-        )  # first: an answer precedes the ending
+        # First, since an answer precedes the ending.
+        is_open = Work.objects.using(database).filter(run=run).exists()
         answer, error = item.values_list("answer", "error").first() or (None, None)
         if error is not None:
             raise codec.decode_error(error)

@@ -8,13 +8,13 @@ from django.db import transaction
 from durableflows import codec
 from durableflows.client.context import database_for, recorded
 from durableflows.client.handles import Handle
-from durableflows.engine import children, middleware
+from durableflows.engine import children, guard, middleware
 from durableflows.engine.execution import Execution
 from durableflows.engine.scope import EXECUTION
 from durableflows.exceptions import InvalidArguments, InvalidValue
 from durableflows.registry import Definition
 from durableflows.store import starts
-from durableflows.store.sessions import DjangoSession
+from durableflows.store.sessions import DirectSession, DjangoSession
 
 RUNS_PER_STATEMENT = 5000
 BYTES_PER_STATEMENT = 16 * 1024 * 1024
@@ -28,7 +28,8 @@ def start(definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]
     request = starts.start_request(definition, [given.as_json()], middleware.capture())
     if key is not None:
         request |= starts.fingerprint(definition, given)
-    (run,), created = starts.start(DjangoSession(database), request)
+    guard.require_own_database(database)
+    (run,), created = starts.start(DirectSession(database), request)
     return Handle(run, database, key, created=created)
 
 

@@ -44,7 +44,7 @@ def decode(text: str, load: Load = ModelReference) -> Any:
     def load_model(payload: list[Any]) -> Any:
         reference = _reference(payload)
         try:
-            return load(reference._model, reference.pk)
+            return load(reference._meta.model, reference.pk)
         except Exception as error:
             raise _LoadFailed(error) from None
 

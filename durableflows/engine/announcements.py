@@ -1,6 +1,7 @@
 """The log lines and Django signals that tell of a run's progress."""
 
 import logging
+from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
@@ -12,6 +13,7 @@ from durableflows.statuses import RunStatus
 from durableflows.store.records import Claim, Json
 
 log = logging.getLogger("durableflows")
+READABLE_BATCH = 4
 
 
 def label(claim: Claim) -> str:
@@ -28,13 +30,23 @@ def send(signal: Signal, database: str, runs: Collection[str], **details: Any) -
             log.exception("Could not load runs for a Django signal's receivers.")
 
 
+def log_successes(claims: Collection[Claim]) -> None:
+    """A line for each, or one for all when so many end together that nobody could read along."""
+    if len(claims) <= READABLE_BATCH or log.isEnabledFor(logging.DEBUG):
+        for claim in claims:
+            log.info("%s succeeded.", label(claim), extra={"run_id": claim.run, "workflow": claim.workflow})
+    else:
+        counts = Counter(claim.workflow for claim in claims).most_common()
+        log.info("Succeeded: %s.", ", ".join(f"{count} runs of {name}" for name, count in counts))
+
+
 def log_finish(claim: Claim, change: Json, *, ended: bool) -> Signal | None:
     """Returns the Django signal that the change calls for."""
     ids = {"run_id": claim.run, "workflow": claim.workflow}
     if ended:
         ending = change["ending"]
         if ending["status"] == RunStatus.SUCCEEDED:
-            log.info("%s succeeded.", label(claim), extra=ids)
+            log_successes([claim])
         else:
             error = codec.describe_error(ending["error"])
             level = logging.ERROR if ending["status"] == RunStatus.FAILED else logging.INFO

@@ -26,16 +26,22 @@ _WRITE = re.compile(
 _OWN_CODE = (str(Path(django.__file__).parent), str(Path(__file__).parents[1]))
 
 
-def _guard(execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: dict[str, Any]) -> Any:
+def require_own_database(alias: str, sql: str | None = None) -> None:
+    """Refuses an atomic step's write outside its run's database. With `sql`, only if that is a write."""
     attempt = ATTEMPT.get()
-    if attempt is not None:
-        alias = context["connection"].alias
-        elsewhere = attempt.step.atomic and attempt.execution and alias != attempt.execution.host.database
-        if elsewhere and _WRITE.search(_QUOTED.sub("", str(sql))):
-            raise UsageError(
-                f"Atomic step {attempt.step.name} wrote to database {alias!r}, but can only commit to its "
-                f"run's database, {attempt.info.database!r}. Make that write in a plain @step."
-            )
+    elsewhere = (
+        attempt and attempt.step.atomic and attempt.execution and alias != attempt.execution.host.database
+    )
+    if attempt and elsewhere and (sql is None or _WRITE.search(_QUOTED.sub("", sql))):
+        raise UsageError(
+            f"Atomic step {attempt.step.name} wrote to database {alias!r}, but can only commit to its "
+            f"run's database, {attempt.info.database!r}. Make that write in a plain @step."
+        )
+
+
+def _guard(execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: dict[str, Any]) -> Any:
+    if ATTEMPT.get() is not None:
+        require_own_database(context["connection"].alias, str(sql))
     elif (execution := EXECUTION.get()) and not _is_the_engines(str(sql)):
         if execution.unwinding:
             raise Unwind

@@ -1,4 +1,4 @@
-"""Two ways to call the engine's SQL functions: on Django's connection, or on a worker's own."""
+"""The ways to call the engine's SQL functions: on Django's connection, or on a worker's own."""
 
 import json
 import os
@@ -10,9 +10,10 @@ from typing import Any, Protocol
 import psycopg
 from django.db import connections
 from psycopg import sql
+from psycopg.pq import TransactionStatus
 from psycopg.pq.abc import PGconn
 
-from durableflows.store import wire
+from durableflows.store import transactions, wire
 
 CALL_PREFIX = "SELECT durableflows_"
 
@@ -33,6 +34,27 @@ class DjangoSession:
             cursor.execute(f"{CALL_PREFIX}{function}(%s::jsonb)::text", [wire.dumps(request)])
             (answer,) = cursor.fetchone()
         return None if answer is None else json.loads(answer)
+
+
+class DirectSession(DjangoSession):
+    """The same connection and transaction, past Django's cursor, which costs a start an eighth of its time."""
+
+    def call(self, function: str, request: Any) -> Any:
+        connection = connections[self.database]
+        connection.close_if_health_check_failed()
+        connection.ensure_connection()
+        connection.validate_thread_sharing()
+        connection.validate_no_broken_transaction()
+        driver = connection.connection
+        with connection.wrap_database_errors, driver.lock:
+            statement = wire.call_statement(driver.pgconn, function, wire.dumps(request))
+            if not driver.autocommit and driver.pgconn.transaction_status == TransactionStatus.IDLE:
+                statement = transactions.begin_statement(driver) + statement
+            try:
+                return wire.exchange(driver.pgconn, statement, None)
+            finally:
+                if driver.pgconn.transaction_status == TransactionStatus.ACTIVE:  # interrupted, as by Ctrl-C
+                    connection.close()
 
 
 class ServiceSession:
@@ -78,7 +100,8 @@ class ServiceSession:
             parameters: dict[str, Any] = {
                 "connect_timeout": max(2, round(self._timeout))
             } | self._wrapper.get_connection_params()
-            connection = psycopg.connect(**parameters | {"application_name": self._tag}, autocommit=True)
+            parameters["application_name"] = self._tag
+            connection = psycopg.connect(**parameters, autocommit=True)
             wire.detect_dead_peer(connection.pgconn, self._timeout)
             # Lock-then-read needs a new snapshot for each statement, whatever the server's default is.
             self._preamble = b"SET TRANSACTION ISOLATION LEVEL READ COMMITTED;"

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import psycopg
 from django.db.backends.base.base import BaseDatabaseWrapper
 from psycopg import pq
 
@@ -14,14 +15,19 @@ def worker_tag(worker: str) -> str:
     return f"durableflows {worker}"
 
 
-def begin(connection: BaseDatabaseWrapper, tag: str, isolation: str | None) -> None:
-    """Stands in for the BEGIN that psycopg would send before the step's first query."""
-    driver = connection.connection
+def begin_statement(driver: psycopg.Connection[Any], isolation: str | None = None) -> bytes:
+    """Stands in for the BEGIN that psycopg would send before a transaction's first query."""
     if isolation is None and driver.isolation_level is not None:
         isolation = driver.isolation_level.name.replace("_", " ")
-    level = f" ISOLATION LEVEL {isolation}" if isolation else ""
+    return f"BEGIN ISOLATION LEVEL {isolation};".encode() if isolation else b"BEGIN;"
+
+
+def begin(connection: BaseDatabaseWrapper, tag: str, isolation: str | None) -> None:
+    statements = (
+        begin_statement(connection.connection, isolation) + f"SET LOCAL application_name='{tag}'".encode()
+    )
     with connection.wrap_database_errors:
-        wire.exchange(driver.pgconn, f"BEGIN{level};SET LOCAL application_name='{tag}'".encode(), None)
+        wire.exchange(connection.connection.pgconn, statements, None)
 
 
 def set_isolation(connection: BaseDatabaseWrapper, isolation: str) -> None:

@@ -18,6 +18,7 @@ from django.dispatch import Signal
 from durableflows import signals
 from durableflows.conf import config
 from durableflows.engine import announcements, executor
+from durableflows.statuses import RunStatus
 from durableflows.store import transactions, wire
 from durableflows.store.dispatch import LeaseLost
 from durableflows.store.records import Claim, Json
@@ -180,11 +181,16 @@ class WorkerProcess:
                 if self.owned.get(claim.run) == claim.token:
                     del self.owned[claim.run]
         self.fetcher.hint()  # a timer, a parent or a limited queue's next run may be due
+        succeeded = []
         for claim, change, ended in finished:
             if change is None:
-                log.warning("%s has moved on from this worker.", announcements.label(claim))
+                log.info("%s has moved on from this worker.", announcements.label(claim))
+            elif ended and change["ending"]["status"] == RunStatus.SUCCEEDED:
+                succeeded.append(claim)
             elif signal := announcements.log_finish(claim, change, ended=ended):
                 self._announce(signal, [claim.run])
+        announcements.log_successes(succeeded)
+        self.announce_ended([claim.run for claim in succeeded])
 
     def announce_ended(self, runs: list[str]) -> None:
         self._announce(signals.run_ended, runs)

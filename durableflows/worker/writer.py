@@ -14,7 +14,7 @@ from durableflows.worker.outages import Outage, log
 
 MAX_BATCH_BYTES = 16 * 1024 * 1024
 # No thread waits for a release or an ending, so on a busy worker they gather this long.
-LINGER = 0.02
+LINGER = 0.05
 # An ending that met a sender's open transaction is tried again this often.
 ENDING_RETRY = 0.05
 SLOW = 0.5
@@ -44,9 +44,8 @@ class Writer:
         self._session = session
         self._version = version
         self._is_busy = is_busy
-        self._on_finished = (
-            on_finished  # each claim, its last change if that was written, and whether it ended
-        )
+        # Gets each claim, its last change if that was written, and whether the run ended.
+        self._on_finished = on_finished
         self._changed = threading.Condition(threading.Lock())
         self._awaited: list[Ticket] = []
         self._last: list[Ticket] = []

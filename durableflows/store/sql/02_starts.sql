@@ -96,17 +96,18 @@ BEGIN
                 coalesce(request->>'kind', 'workflow'), 'queued', request->>'key', request ? 'key',
                 request->>'queue', coalesce((request->'priority')::smallint, 0), request->>'concurrency_key',
                 given->>0, request ? 'plain', digests, given->1, kept_options, request->>'context',
-                request->'tags', (request->>'parent')::uuid, request ? 'detached', moment
+                request->'tags', (request->>'parent')::uuid, request ? 'detached',
+                moment + (ordinal - 1) * interval '1 microsecond'
             FROM jsonb_array_elements(request->'inputs') WITH ORDINALITY AS inputs (given, ordinal)
             ON CONFLICT (key) WHERE holds_key DO NOTHING
-            RETURNING id, workflow, queue, priority, concurrency_key
+            RETURNING id, workflow, queue, priority, concurrency_key, created_at
         ), queued AS (
             INSERT INTO durableflows_work (
                 run_id, workflow, queue, priority, concurrency_key, turn, state, due_at, announce)
             SELECT id, workflow, queue, priority, concurrency_key, (request->'turn')::bigint,
                 CASE WHEN due > moment THEN 'waiting' ELSE durableflows_due_state(queue, concurrency_key) END,
-                due + (ordinal - 1) * interval '1 microsecond', ordinal = 1
-            FROM (SELECT *, row_number() OVER () AS ordinal FROM created) numbered
+                due + (created_at - moment), created_at = moment
+            FROM created
         )
         SELECT array_agg(id) INTO runs FROM created;
         EXIT WHEN runs IS NOT NULL OR NOT request ? 'key';
