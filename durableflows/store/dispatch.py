@@ -78,11 +78,14 @@ def limits_of(queue: str) -> QueueLimits | None:
     return limits if limits and (limits.concurrency or limits.rate) else None
 
 
-def claim_groups(lanes: Mapping[Lane, float]) -> Iterable[list[Lane]]:
-    """The lanes that can share a claim, most urgent first. A limited queue is claimed by itself."""
-    groups: dict[str | None, list[Lane]] = {}
-    for lane in sorted(lanes, key=lambda lane: (-lane.priority, lanes[lane])):
-        groups.setdefault(lane.queue if limits_of(lane.queue) else None, []).append(lane)
+def claim_groups(
+    lanes: Mapping[Lane, float], served_at: Mapping[str, float] | None = None
+) -> list[list[Lane]]:
+    """The lanes of each queue and priority, which share a claim. At one priority, queues take turns."""
+    served = served_at or {}
+    groups: dict[tuple[str, int], list[Lane]] = {}
+    for lane in sorted(lanes, key=lambda lane: (-lane.priority, served.get(lane.queue, 0), lanes[lane])):
+        groups.setdefault((lane.queue, lane.priority), []).append(lane)
     return [group[:LANES_PER_CLAIM] for group in groups.values()]
 
 

@@ -90,11 +90,9 @@ class Fetcher:
             changed = changed and (seen.admissions or any(not lane.queue for lane in seen.lanes))
             self.found_nothing = not (self._lanes.cursors or changed or (due_at and due_at <= seen.now))
 
-        left_some = self._claim()
-        self._saturated = (
-            left_some  # set before the room is counted, so that a slot freed later wakes this loop
-        )
-        if changed or (left_some and self._room(ahead=False) > 0):
+        # Set before the threads are counted, so that one that is freed later wakes this loop.
+        self._saturated = self._claim()
+        if changed or (self._saturated and self._free_threads > 0):
             return 0
         return self._next_look(surveyed=surveyed)
 
@@ -112,30 +110,31 @@ class Fetcher:
             pause = min(pause, max(survey_wanted_at, self._lanes.survey_allowed_at) - now)
         return pause
 
-    def _room(self, *, ahead: bool) -> int:
-        pool = self._pool
-        return pool.size - pool.active - len(pool.backlog) + (self._ahead if ahead else 0)
+    @property
+    def _free_threads(self) -> int:
+        """Negative by the claims that wait for one."""
+        return self._pool.size - self._pool.active - len(self._pool.backlog)
 
     def _claim(self) -> bool:
         """Returns whether ready runs may be left that only a lack of room kept back."""
         self._measure_speed()
         left_some = False
-        for group in dispatch.claim_groups(self._lanes.cursors):
-            # A limit counts claims, so a limited queue's run is claimed only for a thread that is free.
-            room = min(self._room(ahead=not dispatch.limits_of(group[0].queue)), MAX_CLAIM)
-            left_some = left_some or room <= 0
-            if room > 0:
-                lanes = {lane: self._lanes.cursors[lane] for lane in group}
-                claims = dispatch.claim(self._session, self._process.id, lanes, room)
-                self._process.accept(claims)
-                self._lanes.note_claims(claims)
-                if claims:
-                    self._look_again = FIRST_LOOK_AGAIN
-                left_some = (
-                    left_some
-                    or len(claims) == room
-                    or (bool(claims) and len(group) == dispatch.LANES_PER_CLAIM)
-                )
+        for group in dispatch.claim_groups(self._lanes.cursors, self._lanes.served_at):
+            room = min(self._free_threads + self._ahead, MAX_CLAIM)
+            # A limit counts claims, so a limited queue's runs are claimed only to start next.
+            is_limited = dispatch.limits_of(group[0].queue) is not None
+            if is_limited:
+                room = min(room, self._pool.size)
+            if room <= 0:
+                return True
+            claims = dispatch.claim(
+                self._session, self._process.id, {lane: self._lanes.cursors[lane] for lane in group}, room
+            )
+            self._process.accept(claims, first=is_limited)
+            self._lanes.note_claims(claims)
+            if claims:
+                self._look_again = FIRST_LOOK_AGAIN
+                left_some = left_some or len(claims) == room or len(group) == dispatch.LANES_PER_CLAIM
         return left_some
 
     def _measure_speed(self) -> None:

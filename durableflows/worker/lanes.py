@@ -24,6 +24,7 @@ class Lanes:
 
     def __init__(self, queues: Collection[str] | None) -> None:
         self.cursors: dict[Lane, float] = {}
+        self.served_at: dict[str, float] = {}  # by queue
         self.survey_allowed_at = 0.0
         self._queues = queues
         self._last_cost = 0.0
@@ -44,6 +45,7 @@ class Lanes:
         # An empty lane may fill before the next survey. That of a paused queue must not be tried.
         kept = [lane for lane in self.cursors if rationed and lane.queue not in seen.paused]
         self.cursors = dict.fromkeys(kept, recent) | {lane: due - 0.001 for lane, due in found.items()}
+        self.served_at = {lane.queue: self.served_at.get(lane.queue, 0) for lane in self.cursors}
         for lane in seen.lanes:
             if lane.workflow not in definitions() and lane.workflow not in self._reported:
                 self._reported.add(lane.workflow)
@@ -54,5 +56,6 @@ class Lanes:
     def note_claims(self, claims: list[Claim]) -> None:
         for claim in claims:
             lane = Lane(claim.queue, claim.workflow, claim.priority)
+            self.served_at[lane.queue] = claim.received_at
             if lane in self.cursors:
                 self.cursors[lane] = min(claim.due_at - 0.001, claim.claimed_at - LOOK_BACK)

@@ -43,9 +43,12 @@ class Pool:
         self._idle: list[Seat] = []
         self._warm: dict[str, Seat] = {}
 
-    def submit(self, claims: list[Claim]) -> None:
+    def submit(self, claims: list[Claim], *, first: bool) -> None:
         with self._lock:
-            self.backlog.extend(claims)
+            if first:
+                self.backlog.extendleft(reversed(claims))
+            else:
+                self.backlog.extend(claims)
             self._dispatch()
 
     def withdraw(self, older_than: float) -> list[Claim]:

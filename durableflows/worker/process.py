@@ -149,10 +149,10 @@ class WorkerProcess:
         self._receivers.shutdown()
         self.lender.close_spare(idle_for=0)
 
-    def accept(self, claims: list[Claim]) -> None:
+    def accept(self, claims: list[Claim], *, first: bool = False) -> None:
         with self._owned_lock:
             self.owned.update((claim.run, claim.token) for claim in claims)
-        self.pool.submit(claims)
+        self.pool.submit(claims, first=first)
 
     def finish(self, claim: Claim, change: Json | None) -> None:
         if change is None:

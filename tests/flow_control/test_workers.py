@@ -89,3 +89,18 @@ def test_100_000_runs_waiting_elsewhere_are_not_read(flows, probes, settings):
     assert dispatch.Lane("default", "unknown", 0) in dispatch.survey(session).lanes
     read = rows_read() - before
     assert 0 < read.total() < 500, read
+
+
+@step
+def mark(name):
+    trace("marks", name)
+
+
+def test_one_queues_backlog_keeps_no_other_queue_waiting(workers):
+    mark.using(queue="bulk").start_many([("bulk",)] * 30_000)
+    workers.start("--threads", 2, "--verbosity", 0, QUEUES={"limited": {"concurrency": 1}})
+    reached("marks", 500)  # it is up to speed, and claims ahead
+    handles = [mark.using(queue=queue).start(queue) for queue in ("plain", "limited", "limited")]
+    for handle in handles:
+        handle.result(60)
+    assert len(traces("marks")) < 15_000
