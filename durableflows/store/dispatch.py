@@ -1,6 +1,6 @@
 """Finding what is due and claiming it, for a worker's fetcher and for the test kit."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 

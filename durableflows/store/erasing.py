@@ -13,24 +13,20 @@ ROWS_PER_STATEMENT = 5000
 def erase(database: str, roots: Collection[UUID]) -> set[UUID]:
     """Erases those of the runs that have ended with all their children, and returns them.
 
-    An open detached child is no obstacle: it loses its parent and goes on.
+    An open detached child is no obstacle: it goes on, and its row is left for its worker to write.
     """
     runs = WorkflowRun.objects.using(database)
     with transaction.atomic(database, savepoint=False):
         # Only ended rows are locked, against a retry. A worker never writes those.
         ended = runs.select_for_update().filter(ended_at__isnull=False)
         generation = {pk: pk for pk in ended.filter(pk__in=roots).values_list("pk", flat=True)}
-        root_of, held_back, orphans = dict(generation), set(), {}
+        root_of, held_back = dict(generation), set()
         while generation:
             parents, generation = generation, {}
             for pk, parent in ended.filter(parent__in=parents).values_list("pk", "parent"):
                 generation[pk] = parents[parent]
-            still_open = runs.filter(parent__in=parents).values_list("pk", "parent", "detached")
-            for pk, parent, detached in still_open:
-                if pk not in generation and detached:
-                    orphans[pk] = parents[parent]
-                elif pk not in generation:
-                    held_back.add(parents[parent])
+            attached = runs.filter(parent__in=parents, detached=False).values_list("pk", "parent")
+            held_back.update(parents[parent] for pk, parent in attached if pk not in generation)
             root_of |= generation
 
         doomed = [pk for pk, root in root_of.items() if root not in held_back]
@@ -43,6 +39,4 @@ def erase(database: str, roots: Collection[UUID]) -> set[UUID]:
             items.filter(kind__in=("signal", "ask")).delete()
             items.exclude(kind__in=("signal", "ask")).delete()
             runs.filter(pk__in=batch).delete()
-        if freed := [pk for pk, root in orphans.items() if root not in held_back]:
-            runs.filter(pk__in=freed).update(parent=None)
     return set(doomed) & set(roots)

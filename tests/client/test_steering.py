@@ -182,7 +182,7 @@ def test_delete_waits_for_a_child_that_is_cleaning_up_and_leaves_a_detached_one(
     handle.delete()
     detached.signal("go", 1)
     flows.drain()
-    assert (detached.result(), WorkflowRun.objects.get().parent_id) == (1, None)
+    assert (detached.result(), WorkflowRun.objects.get().pk) == (1, detached.id)
 
 
 def test_purge_erases_ended_runs_with_all_the_tags(flows):

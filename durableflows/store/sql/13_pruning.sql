@@ -14,8 +14,10 @@ DECLARE
 BEGIN
     RETURN (
         SELECT jsonb_build_object('after', max(ended_at),
-                                  'runs', coalesce(jsonb_agg(id) FILTER (WHERE parent_id IS NULL), '[]'))
-        FROM (SELECT id, parent_id, ended_at FROM durableflows_workflowrun
+                                  'runs', coalesce(jsonb_agg(id) FILTER (WHERE NOT has_parent), '[]'))
+        FROM (SELECT id, ended_at,
+                  EXISTS (SELECT FROM durableflows_workflowrun p WHERE p.id = r.parent_id OFFSET 0) AS has_parent
+              FROM durableflows_workflowrun r
               WHERE ended_at > since AND ended_at < cutoff
               ORDER BY ended_at FETCH FIRST (most) ROWS WITH TIES) page);
 END $$;
