@@ -56,10 +56,10 @@ def running(module: str, *arguments: str, log: IO[str] | None = None) -> Iterato
 
 
 @contextmanager
-def website(port: int) -> Iterator[subprocess.Popen[bytes]]:
+def website(port: int, log: IO[str] | None = None) -> Iterator[subprocess.Popen[bytes]]:
     """Serve the site on loopback. Workers started meanwhile send the webhook to its accountant."""
     os.environ.setdefault("WEBHOOK_URL", f"http://{HOST}:{port}/accountant/")
     os.environ["no_proxy"] = f"{HOST},{os.environ.get('no_proxy', '')}"
     options = ["--bind", f"{HOST}:{port}", "--threads=8", "--log-level=warning", "--no-control-socket"]
-    with running("gunicorn", "orders_demo.wsgi", *options) as process:
+    with running("gunicorn", "orders_demo.wsgi", *options, log=log) as process:
         yield process

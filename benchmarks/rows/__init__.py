@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from benchmarks.lab import Lab
 from benchmarks.results import Sheet
-from benchmarks.rows import cliffs, footprint, growth, operating, speed, starting
+from benchmarks.rows import cliffs, database_cost, footprint, growth, operating, speed, starting
 
 Row = Callable[[Lab, Sheet], None]
 
@@ -18,6 +18,7 @@ _ORDER: tuple[Row, ...] = (
     speed.outbox,
     footprint.io_steps,
     footprint.idle,
+    database_cost.database_cost,
     growth.long_run,
     growth.waits,
     growth.values,

@@ -60,7 +60,7 @@ class Command(BaseCommand):
         exit_on_stop_signals()
         self.patience = patience
         prepare_database()
-        with website(free_port()):
+        with (state_dir() / "website.log").open("w") as log, website(free_port(), log):
             self.trade()
 
     def trade(self) -> None:
