@@ -20,7 +20,8 @@ def erase(database: str, roots: Collection[UUID]) -> set[UUID]:
         # Only ended rows are locked, against a retry. A worker never writes those.
         ended = runs.select_for_update().filter(ended_at__isnull=False)
         generation = {pk: pk for pk in ended.filter(pk__in=roots).values_list("pk", flat=True)}
-        root_of, held_back = dict(generation), set()
+        root_of = dict(generation)
+        held_back: set[UUID] = set()
         while generation:
             parents, generation = generation, {}
             for pk, parent in ended.filter(parent__in=parents).values_list("pk", "parent"):
