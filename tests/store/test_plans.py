@@ -120,3 +120,16 @@ def test_no_hot_statement_reads_other_runs(db, statistics):
     life_of_a_run(session)
     assert {"start", "survey", "claim", "checkpoint", "write", "deliver", "admit"} <= set(session.read)
     assert {name: rows for name, rows in session.read.items() if rows > 200} == {}
+
+
+def test_looking_up_a_child_does_not_read_the_rest_of_a_long_history(db):
+    run, session = str(measured.start().id), MeasuringSession()
+    session.call("history", {"run": run, "positions": [0]})  # caches the plan
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "INSERT INTO durableflows_workflowstep (run_id, position, kind, name, status, started_at, ended_at) "
+            "SELECT %s, n, 'child', 'a', 'succeeded', now(), now() FROM generate_series(0, %s) n",
+            [run, CROWD],
+        )
+    assert len(session.call("history", {"run": run, "positions": [7, CROWD]})["entries"]) == 2
+    assert session.read["history"] < 20

@@ -16,9 +16,10 @@ BEGIN
                  WHERE request ? 'from' AND run_id = run AND position >= (request->'from')::int
                  ORDER BY position LIMIT page_entries)
                 UNION ALL
-                (SELECT * FROM durableflows_workflowstep
-                 WHERE request ? 'positions' AND run_id = run AND position = ANY (positions)
-                     AND ended_at IS NOT NULL LIMIT page_entries)) wanted
+                -- One descent for each. = ANY could be planned as a filter over the whole history.
+                (SELECT entry.* FROM unnest(positions) asked, LATERAL (
+                    SELECT * FROM durableflows_workflowstep WHERE run_id = run AND position = asked OFFSET 0) entry
+                 WHERE ended_at IS NOT NULL LIMIT page_entries)) wanted
         )
         SELECT json_build_object(
             'entries', coalesce(json_agg(json_build_array(
