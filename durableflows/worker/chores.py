@@ -11,6 +11,7 @@ from django.db import connections
 from durableflows.conf import config
 from durableflows.schedules import declaring, firing
 from durableflows.store import pruning, wire
+from durableflows.worker.lending import is_pooled
 from durableflows.worker.outages import Outage, log
 
 LOOK_EVERY = 1.0  # for schedules that other processes have created or changed
@@ -39,7 +40,7 @@ class Chores:
         connection = connections[self._database]
         while not is_stopping():
             self._do_what_is_due()
-            if connection.settings_dict["OPTIONS"].get("pool"):
+            if is_pooled(connection):
                 connection.close()
             due_at = min(chore.due_at for chore in (self._sync, self._fire, self._prune))
             time.sleep(max(due_at - time.monotonic(), 0))
@@ -59,7 +60,7 @@ class Chores:
         connection = connections[self._database]
         try:
             is_new = connection.connection is None
-            if is_new and not connection.settings_dict["OPTIONS"].get("pool"):
+            if is_new and not is_pooled(connection):
                 connection.ensure_connection()
                 wire.detect_dead_peer(connection.connection.pgconn, max(config().LEASE, 5))
             pause = work()

@@ -23,6 +23,10 @@ PATIENT_LEASES = 4
 Connections = dict[str, BaseDatabaseWrapper]
 
 
+def is_pooled(connection: BaseDatabaseWrapper) -> bool:
+    return bool(connection.settings_dict["OPTIONS"].get("pool"))
+
+
 def use(lent: Connections) -> None:
     for alias, connection in lent.items():
         connections[alias] = connection
@@ -100,7 +104,7 @@ class Lender:
                 return
             if connection.connection is not None:
                 is_open = True
-                if connection.settings_dict["OPTIONS"].get("pool") or Outage.refused_lately():
+                if is_pooled(connection) or Outage.refused_lately():
                     close({"": connection})  # back to Django's pool, or to a server that may be full
         close_broken(lent)
         with self._lock:  # open ones are lent first

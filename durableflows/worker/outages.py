@@ -4,10 +4,15 @@ import logging
 import math
 import random
 import time
+from collections.abc import Callable
+from typing import TypeVar
+
+import psycopg
 
 from durableflows.store import wire
 
 log = logging.getLogger("durableflows")
+T = TypeVar("T")
 
 
 class Outage:
@@ -33,6 +38,21 @@ class Outage:
     def refused_lately(cls) -> bool:
         """Whether some part of this process is trying to connect, perhaps to a server that is full."""
         return time.monotonic() - cls._refused_at < 2
+
+    def wait_out(self, call: Callable[[], T], on_failure: Callable[[], None] = lambda: None) -> T:
+        """Calls until the database answers. An error that will not pass by itself is raised."""
+        while True:
+            try:
+                answer = call()
+            except psycopg.Error as error:
+                if not wire.is_transient(error):
+                    raise
+                pause = self.failed(error)
+                on_failure()
+                time.sleep(pause)
+            else:
+                self.over()
+                return answer
 
     def over(self) -> bool:
         """Whether there was one."""

@@ -15,16 +15,15 @@ WARM_SECONDS = 60
 class Seat:
     """Where a thread waits to be given a claim."""
 
-    __slots__ = ("claim", "filled", "has_slot")
+    __slots__ = ("claim", "filled")
 
     def __init__(self) -> None:
-        self.claim: Claim | None = None
-        self.has_slot = False
+        self.claim: Claim | None = None  # set for as long as the thread holds a slot
         self.filled = threading.Lock()
         self.filled.acquire()
 
     def fill(self, claim: Claim | None) -> None:
-        self.claim, self.has_slot = claim, claim is not None
+        self.claim = claim
         self.filled.release()
 
 
@@ -85,13 +84,13 @@ class Pool:
         while self._wait(seat, IDLE_SECONDS, lambda: seat in self._idle and not self._idle.remove(seat)):  # type: ignore[func-returns-value]
             self._advance(seat)
             with self._lock:
-                if not seat.has_slot:  # an evicted warm run's thread
+                if seat.claim is None:  # an evicted warm run's thread
                     return
                 self._idle.append(seat)
                 self._free_slot(seat)
 
     def _free_slot(self, seat: Seat) -> None:
-        seat.claim, seat.has_slot = None, False
+        seat.claim = None
         self.active -= 1
         self.completed += 1
         self._dispatch()

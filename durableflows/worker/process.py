@@ -19,7 +19,7 @@ from durableflows import signals
 from durableflows.conf import config
 from durableflows.engine import announcements, executor
 from durableflows.statuses import RunStatus
-from durableflows.store import transactions, wire
+from durableflows.store import transactions
 from durableflows.store.dispatch import LeaseLost
 from durableflows.store.records import Claim, Json
 from durableflows.store.sessions import ServiceSession
@@ -27,7 +27,7 @@ from durableflows.worker.abandoned import Abandoned
 from durableflows.worker.chores import Chores
 from durableflows.worker.fetcher import Fetcher
 from durableflows.worker.host import WorkerHost
-from durableflows.worker.lending import Lender
+from durableflows.worker.lending import Lender, is_pooled
 from durableflows.worker.listener import listen
 from durableflows.worker.outages import Outage, log
 from durableflows.worker.pool import Pool, Seat
@@ -45,18 +45,7 @@ class PatientSession:
         self._outage = Outage("history reader")
 
     def call(self, function: str, request: Any) -> Any:
-        while True:
-            try:
-                answer = self._session.call(function, request)
-            except psycopg.Error as error:
-                if not wire.is_transient(error):
-                    raise
-                pause = self._outage.failed(error)
-                self._on_failure()
-                time.sleep(pause)
-            else:
-                self._outage.over()
-                return answer
+        return self._outage.wait_out(partial(self._session.call, function, request), self._on_failure)
 
 
 class WorkerProcess:
@@ -199,7 +188,7 @@ class WorkerProcess:
         def send() -> None:
             announcements.send(signal, self.setup.database, runs)
             for connection in connections.all(initialized_only=True):
-                if connection.errors_occurred or connection.settings_dict["OPTIONS"].get("pool"):
+                if connection.errors_occurred or is_pooled(connection):
                     connection.close()
 
         if runs and signal.receivers:

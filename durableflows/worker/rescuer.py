@@ -8,6 +8,7 @@ from durableflows import signals
 from durableflows.engine import announcements
 from durableflows.store.sessions import ServiceSession
 from durableflows.worker import presence
+from durableflows.worker.lending import is_pooled
 from durableflows.worker.outages import log
 from durableflows.worker.setup import Setup
 
@@ -58,5 +59,5 @@ def release_connections() -> None:
     """A connection or a pool's threads must not cross a fork."""
     for connection in connections.all(initialized_only=True):
         connection.close()
-        if connection.settings_dict["OPTIONS"].get("pool"):
+        if is_pooled(connection):
             connection.close_pool()  # type: ignore[attr-defined]

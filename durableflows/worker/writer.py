@@ -138,16 +138,8 @@ class Writer:
     def _send(self, tickets: list[Ticket]) -> Json:
         """Sending twice is safe: a change that did land is then fenced out, refused or without effect."""
         request = f"[{','.join(ticket.text for ticket in tickets)}]"
-        while True:
-            try:
-                result: Json = self._session.call_with_text("write", request)
-            except psycopg.Error as error:
-                if not wire.is_transient(error):
-                    raise
-                time.sleep(self._outage.failed(error))
-            else:
-                self._outage.over()
-                return result
+        result: Json = self._outage.wait_out(lambda: self._session.call_with_text("write", request))
+        return result
 
     def _refused(self, ticket: Ticket, error: psycopg.Error) -> None:
         claim = ticket.claim
