@@ -1,13 +1,13 @@
 """An atomic step's transaction: its ORM writes and its checkpoint, as one commit."""
 
-from django.db import connections, transaction
+from django.db import connections
 
 from durableflows.engine.announcements import log
 from durableflows.engine.attempt import Attempt
 from durableflows.engine.execution import Execution
 from durableflows.exceptions import Cancelled
 from durableflows.statuses import EntryStatus
-from durableflows.store import transactions
+from durableflows.store import transactions, wire
 from durableflows.store.records import Entry, Json
 
 
@@ -17,10 +17,15 @@ def run_atomically(execution: Execution, attempt: Attempt) -> tuple[Entry, Json]
     connection = connections[host.database]
     committed: list[bool] = []
     try:
-        with transaction.atomic(host.database):
+        with host.atomic(connection):
             host.begin(connection, attempt)
             connection.on_commit(lambda: committed.append(True))
-            outcome = attempt.perform()
+            try:
+                outcome = attempt.perform()
+            except Exception as error:
+                if wire.driver_error(error) is None:  # the step's own error may hide an outage
+                    transactions.require_connected(connection)
+                raise
             transactions.require_committable(connection, attempt.step.name)
             with attempt.lock:
                 if attempt.given_up:
@@ -40,7 +45,7 @@ def run_atomically(execution: Execution, attempt: Attempt) -> tuple[Entry, Json]
                 ended_at=execution.claim.now(),
                 recorded=entry.recorded,
             )
-            answer = host.commit(connection, execution.change(done))
+            answer = host.commit_step(connection, execution, done)
     except Exception:
         if not committed:
             raise

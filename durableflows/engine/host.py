@@ -10,12 +10,13 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 
 from durableflows.engine import announcements
 from durableflows.registry import Definition
-from durableflows.store import history, transactions, wire
-from durableflows.store.records import Claim, Json
+from durableflows.store import beginning, history, wire
+from durableflows.store.records import Claim, Entry, Json
 from durableflows.store.sessions import DjangoSession, Session
 
 if TYPE_CHECKING:
     from durableflows.engine.attempt import Attempt
+    from durableflows.engine.execution import Execution
 
 T = TypeVar("T")
 
@@ -86,13 +87,19 @@ class Host:
         """Runs an attempt that has a time limit. A thread cannot give itself up, so here none applies."""
         return work()
 
+    def atomic(self, connection: BaseDatabaseWrapper) -> transaction.Atomic:
+        return transaction.atomic(self.database)
+
     def begin(self, connection: BaseDatabaseWrapper, attempt: "Attempt") -> None:
         isolation = attempt.step.options.isolation
         if isolation and not connection.savepoint_ids:
-            transactions.set_isolation(connection, isolation)
+            beginning.set_isolation(connection, isolation)
+
+    def commit_step(self, connection: BaseDatabaseWrapper, execution: "Execution", done: Entry) -> Json:
+        """Writes an atomic step's checkpoint, as the last statement of its transaction."""
+        return self.commit(connection, execution.change(done))
 
     def commit(self, connection: BaseDatabaseWrapper, change: Json) -> Json:
-        """Writes an atomic step's checkpoint, as the last statement of its transaction."""
         answer: Json = DjangoSession(self.database).call("checkpoint", change)
         return answer
 

@@ -595,9 +595,9 @@ class Migration(migrations.Migration):
         migrations.AddIndex(
             model_name="workflowstep",
             index=models.Index(
-                condition=models.Q(("child__isnull", False), ("status", "waiting")),
-                fields=["child"],
-                name="durableflows_step_watching",
+                condition=models.Q(("child__isnull", False)),
+                fields=["child", "status"],
+                name="durableflows_step_child",
             ),
         ),
         migrations.AddConstraint(

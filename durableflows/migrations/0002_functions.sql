@@ -50,6 +50,17 @@ LANGUAGE sql IMMUTABLE AS $$
     SELECT CASE WHEN concurrency_key IS NULL OR queue = '' THEN 'ready' ELSE 'held' END
 $$;
 
+-- Whether an inbox item of this kind must reach a run's owner before its next step.
+CREATE OR REPLACE FUNCTION durableflows_steers(kind text) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+    SELECT kind IN ('cancel', 'pause', 'terminate')
+$$;
+
+-- Whether a worker can take a run. With no list of queues, it serves them all.
+CREATE OR REPLACE FUNCTION durableflows_serves(workflows jsonb, queues jsonb, workflow text, queue text)
+RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+    SELECT workflows ? workflow AND coalesce(queues ? queue, true)
+$$;
+
 -- Makes runs due. The caller has locked their work rows.
 CREATE OR REPLACE FUNCTION durableflows_wake(runs uuid[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
@@ -636,7 +647,7 @@ DECLARE
 BEGIN
     FOR item IN
         SELECT kind, name, due_at FROM durableflows_inboxitem
-        WHERE run_id = run AND kind IN ('cancel', 'pause', 'terminate')
+        WHERE run_id = run AND durableflows_steers(kind)
     LOOP
         CONTINUE WHEN item.due_at > durableflows_now();
         IF item.kind = 'cancel' THEN
@@ -746,7 +757,7 @@ DECLARE
     children uuid[];
 BEGIN
     SELECT cancel_reason, pause_wanted, EXISTS (
-        SELECT FROM durableflows_inboxitem WHERE run_id = run AND kind IN ('cancel', 'pause', 'terminate')
+        SELECT FROM durableflows_inboxitem WHERE run_id = run AND durableflows_steers(kind)
     ) AS steered INTO w
     FROM durableflows_work WHERE run_id = run AND token = (change->'token')::bigint FOR NO KEY UPDATE;
     IF NOT FOUND THEN
@@ -806,6 +817,30 @@ BEGIN
         RAISE 'Run % has moved on from this worker.', change->>'run' USING ERRCODE = 'DF001';
     END IF;
     RETURN answer;
+END $$;
+
+-- durableflows_checkpoint() for the usual change, one step that succeeded at once, in one statement.
+-- Steering comes as a notice, since the caller reads only the result of the COMMIT that follows.
+CREATE OR REPLACE FUNCTION durableflows_checkpoint_success(
+    run uuid, claim_token bigint, place int, step_kind text, step_name text, given text, given_digest text,
+    result text, began float8, ended float8
+) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    INSERT INTO durableflows_workflowstep
+        (run_id, position, kind, name, status, arguments, digest, outcome, attempts, started_at, ended_at)
+    SELECT run, place, step_kind, step_name, 'succeeded', given, given_digest, result, 1,
+        to_timestamp(began), to_timestamp(ended)
+    FROM durableflows_work
+    WHERE run_id = run AND token = claim_token AND cancel_reason IS NULL AND NOT pause_wanted
+        AND NOT EXISTS (SELECT FROM durableflows_inboxitem WHERE run_id = run AND durableflows_steers(kind))
+    FOR NO KEY UPDATE;
+    IF NOT FOUND THEN
+        RAISE INFO USING ERRCODE = 'DF002', MESSAGE = durableflows_checkpoint(jsonb_build_object(
+            'run', run, 'token', claim_token, 'entries', jsonb_build_array(jsonb_build_object(
+                'position', place, 'kind', step_kind, 'name', step_name, 'status', 'succeeded',
+                'arguments', given, 'digest', given_digest, 'outcome', result, 'attempts', 1, 'setbacks', 0,
+                'started_at', began, 'ended_at', ended))));
+    END IF;
 END $$;
 
 -- A run that looked for signals, found none and then ends must look again if one has come since, or may be
@@ -935,7 +970,7 @@ BEGIN
             date_part('epoch', due_at),
             CASE WHEN cancel_reason IS NOT NULL OR EXISTS (
                 SELECT FROM durableflows_inboxitem i
-                WHERE i.run_id = owned.run_id AND kind IN ('cancel', 'pause', 'terminate') OFFSET 0
+                WHERE i.run_id = owned.run_id AND durableflows_steers(kind) OFFSET 0
             ) THEN durableflows_steering(run_id, cancel_reason, false) END)) FROM owned),
         'runs', json_object_agg(id, json_build_array(
             workflow, key, queue, priority, input, input_is_plain, options, context, tags, parent_id,
@@ -985,7 +1020,7 @@ END $$;
 CREATE OR REPLACE FUNCTION durableflows_suspects(worker durableflows_worker) RETURNS SETOF uuid
 LANGUAGE sql AS $$
     SELECT run_id FROM durableflows_work
-    WHERE state = 'suspect' AND worker.workflows ? workflow AND coalesce(worker.queues ? queue, true)
+    WHERE state = 'suspect' AND durableflows_serves(worker.workflows, worker.queues, workflow, queue)
     LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
 $$;
 
@@ -1006,7 +1041,7 @@ DECLARE
     runs uuid[] := ARRAY(
         SELECT run_id FROM durableflows_work
         WHERE state = 'blocked' AND workflow = ANY (ARRAY(SELECT jsonb_array_elements_text(request->'workflows')))
-            AND coalesce(request->'queues' ? queue, true)
+            AND durableflows_serves(request->'workflows', request->'queues', workflow, queue)
             AND NOT coalesce(blocked_versions ? (request->>'version'), false)
         LIMIT 1000 FOR NO KEY UPDATE SKIP LOCKED);
 BEGIN
@@ -1184,8 +1219,7 @@ BEGIN
         'neighbours', ARRAY(SELECT id FROM durableflows_worker WHERE host = request->>'host'),
         'suspects', EXISTS (
             SELECT FROM durableflows_work
-            WHERE state = 'suspect' AND request->'workflows' ? workflow
-                AND coalesce(request->'queues' ? queue, true)));
+            WHERE state = 'suspect' AND durableflows_serves(request->'workflows', request->'queues', workflow, queue)));
 END $$;
 
 -- A frozen process keeps its transaction's locks, and cancelling its query frees none of them.
@@ -1290,11 +1324,11 @@ $$;
 -- For --burst: whether any worker is running something that could make more work due.
 CREATE OR REPLACE FUNCTION durableflows_is_busy(request jsonb) RETURNS jsonb LANGUAGE sql AS $$
     SELECT to_jsonb(EXISTS (
-        SELECT FROM durableflows_work WHERE (worker_id IS NOT NULL) AND request->'workflows' ? workflow
-            AND coalesce(request->'queues' ? queue, true)
+        SELECT FROM durableflows_work
+        WHERE (worker_id IS NOT NULL) AND durableflows_serves(request->'workflows', request->'queues', workflow, queue)
     ) OR EXISTS (
-        SELECT FROM durableflows_work WHERE state = 'suspect' AND request->'workflows' ? workflow
-            AND coalesce(request->'queues' ? queue, true)))
+        SELECT FROM durableflows_work
+        WHERE state = 'suspect' AND durableflows_serves(request->'workflows', request->'queues', workflow, queue)))
 $$;
 
 -- The functions for triggers and other languages. They work whatever the caller's search_path is.
@@ -1658,8 +1692,6 @@ END $$;
 CREATE INDEX IF NOT EXISTS durableflows_run_forks ON durableflows_workflowrun (forked_from_id)
     WHERE forked_from_id IS NOT NULL;
 CREATE INDEX IF NOT EXISTS durableflows_run_continued ON durableflows_workflowrun (id) WHERE history_start > 0;
-CREATE INDEX IF NOT EXISTS durableflows_step_watch ON durableflows_workflowstep (child_id)
-    WHERE kind = 'child' AND name = 'watch';
 
 -- The next page of runs that ended before request.before. A child is left out: it goes with its parent.
 CREATE OR REPLACE FUNCTION durableflows_expired_runs(request jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
@@ -1972,7 +2004,7 @@ BEGIN
     FOR entry_point IN
         SELECT oid FROM pg_proc
         WHERE pronamespace = quote_ident(current_schema())::regnamespace AND starts_with(proname, 'durableflows_')
-            AND oidvectortypes(proargtypes) = 'jsonb'
+            AND (oidvectortypes(proargtypes) = 'jsonb' OR proname = 'durableflows_checkpoint_success')
             AND proname NOT IN ('durableflows_record', 'durableflows_end', 'durableflows_watch')
     LOOP
         EXECUTE format(

@@ -33,9 +33,7 @@ class WorkflowStep(models.Model):
         )
         indexes = (
             models.Index(
-                fields=["child"],
-                condition=Q(child__isnull=False, status="waiting"),
-                name="durableflows_step_watching",
+                fields=["child", "status"], condition=Q(child__isnull=False), name="durableflows_step_child"
             ),
         )
 

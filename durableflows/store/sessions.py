@@ -13,7 +13,7 @@ from psycopg import sql
 from psycopg.pq import TransactionStatus
 from psycopg.pq.abc import PGconn
 
-from durableflows.store import transactions, wire
+from durableflows.store import beginning, wire
 
 CALL_PREFIX = "SELECT durableflows_"
 
@@ -49,7 +49,7 @@ class DirectSession(DjangoSession):
         with connection.wrap_database_errors, driver.lock:
             statement = wire.call_statement(driver.pgconn, function, wire.dumps(request))
             if not driver.autocommit and driver.pgconn.transaction_status == TransactionStatus.IDLE:
-                statement = transactions.begin_statement(driver) + statement
+                statement = beginning.begin_statement(driver).encode() + statement
             try:
                 return wire.exchange(driver.pgconn, statement, None)
             finally:

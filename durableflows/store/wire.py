@@ -13,7 +13,7 @@ from typing import Any
 import psycopg
 from psycopg import pq
 from psycopg.errors import error_from_result
-from psycopg.pq.abc import PGconn
+from psycopg.pq.abc import PGconn, PGresult
 
 dumps = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), check_circular=False).encode
 
@@ -56,12 +56,24 @@ def exchange(pgconn: PGconn, statements: bytes, timeout: float | None) -> Any:
         if result is None:
             break
         if result.status == pq.ExecStatus.FATAL_ERROR:
-            failure = failure or error_from_result(result)
+            failure = failure or _failure(result)
         elif result.ntuples:
             answer = result.get_value(0, 0)
     if failure:
-        raise failure if failure.sqlstate else psycopg.OperationalError(str(failure))
+        raise failure
     return None if answer is None else json.loads(answer.decode())
+
+
+def execute(pgconn: PGconn, statements: bytes) -> None:
+    """As exchange(), with no answer and no timeout. It gives up the GIL once, not for each result."""
+    result = pgconn.exec_(statements)
+    if result.status == pq.ExecStatus.FATAL_ERROR:
+        raise _failure(result)
+
+
+def _failure(result: PGresult) -> psycopg.Error:
+    error = error_from_result(result)
+    return error if error.sqlstate else psycopg.OperationalError(str(error))
 
 
 def drop_notifications(pgconn: PGconn) -> bool:

@@ -69,6 +69,10 @@ class Fetcher:
             self._outage.over()
 
     def wait(self) -> None:
+        if self._saturated and not self._pool.runs_low:
+            self._woken.clear()  # by threads whose room the last claim has filled since
+            if self._pool.runs_low:
+                return
         if self._pause > 0:
             self._woken.wait(self._pause)
 

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, TypeVar
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from durableflows.engine.attempt import Attempt
+from durableflows.engine.execution import Execution
 from durableflows.engine.host import Host
-from durableflows.store import transactions, wire
-from durableflows.store.records import Claim, Json
+from durableflows.store import beginning, transactions, wire
+from durableflows.store.records import Claim, Entry, Json
 from durableflows.worker import lending
 from durableflows.worker.pool import WARM_SECONDS, Seat
 
@@ -63,13 +64,22 @@ class WorkerHost(Host):
         self.claim = resumed
         return resumed
 
-    def begin(self, connection: BaseDatabaseWrapper, attempt: Attempt) -> None:
-        tag = attempt.tag or f"{self.process.tag}#{connection.connection.pgconn.backend_pid}"
-        transactions.begin(connection, tag, attempt.step.options.isolation)
+    def atomic(self, connection: BaseDatabaseWrapper) -> transactions.StepBlock:
+        return transactions.StepBlock(connection)
 
-    def commit(self, connection: BaseDatabaseWrapper, change: Json) -> Json:
-        answer: Json = transactions.checkpoint_and_commit(connection, change)
-        return answer
+    def begin(self, connection: BaseDatabaseWrapper, attempt: Attempt) -> None:
+        process, driver, isolation = self.process, connection.connection, attempt.step.options.isolation
+        # With no pooler and no timeout, the connection's own name and pid say whose transaction it is.
+        needs_tag = attempt.tag or not process.is_direct
+        if needs_tag or isolation or not beginning.begins_with_first_statement(driver, process.tag):
+            beginning.begin(
+                connection, attempt.tag or f"{process.tag}#{driver.pgconn.backend_pid}", isolation
+            )
+
+    def commit_step(self, connection: BaseDatabaseWrapper, execution: Execution, done: Entry) -> Json:
+        if done.recorded or execution.unwritten or execution.effects:
+            return transactions.checkpoint_and_commit(connection, execution.change(done))
+        return transactions.commit_first_success(connection, execution.claim, done)
 
     def recover_connections(self, error: BaseException) -> None:
         if self.connections is not None and wire.needs_new_connection(error):

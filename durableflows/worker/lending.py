@@ -16,6 +16,7 @@ from django.db.backends.base.base import BaseDatabaseWrapper
 
 from durableflows.conf import config
 from durableflows.engine.scope import ATTEMPT, EXECUTION
+from durableflows.store import beginning
 from durableflows.worker.outages import Outage
 
 IDLE_SECONDS = 30
@@ -85,6 +86,7 @@ class Lender:
             else:
                 if not Outage.refused_lately():
                     self._outage.over()
+                beginning.spare_a_round_trip(driver)
                 return driver
 
     def make_room(self) -> None:

@@ -42,6 +42,10 @@ class Pool:
         self._idle: list[Seat] = []
         self._warm: dict[str, Seat] = {}
 
+    @property
+    def runs_low(self) -> bool:
+        return len(self.backlog) <= self.refill_below
+
     def submit(self, claims: list[Claim], *, first: bool) -> None:
         with self._lock:
             if first:
@@ -94,7 +98,7 @@ class Pool:
         self.active -= 1
         self.completed += 1
         self._dispatch()
-        if len(self.backlog) <= self.refill_below:
+        if self.runs_low:
             self._on_room()
 
     def _wait(self, seat: Seat, timeout: float, give_up: Callable[[], object]) -> Claim | None:

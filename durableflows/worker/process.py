@@ -19,7 +19,7 @@ from durableflows import signals
 from durableflows.conf import config
 from durableflows.engine import announcements, executor
 from durableflows.statuses import RunStatus
-from durableflows.store import transactions
+from durableflows.store import beginning
 from durableflows.store.dispatch import LeaseLost
 from durableflows.store.records import Claim, Json
 from durableflows.store.sessions import ServiceSession
@@ -52,8 +52,9 @@ class WorkerProcess:
     def __init__(self, setup: Setup, worker: str) -> None:
         self.setup = setup
         self.id = worker
-        self.tag = transactions.worker_tag(worker)
+        self.tag = beginning.worker_tag(worker)
         self.stopping = False
+        self.is_direct = False  # known to reach the server through no pooler
         self.owned: dict[str, int] = {}  # each run's token, from its claim until its last change is written
         self._owned_lock = threading.Lock()
         # A rescue ends transactions by this name, those that plain steps and chores open included.
@@ -105,7 +106,9 @@ class WorkerProcess:
             "enlist", setup.scope() | about | {"version": setup.version, "lease": config().LEASE}
         )
         with suppress(psycopg.Error):
-            self._writing.connect()  # before steps can fill the server
+            self.is_direct = (
+                self._writing.is_direct()
+            )  # which also connects it, before steps can fill the server
         start_service(self._watchdog.run)
 
     def run_one_suspect(self) -> None:

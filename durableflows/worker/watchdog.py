@@ -31,7 +31,7 @@ def _waits() -> Iterator[tuple[FrameType, PGconn]]:
         while frame is not None:
             if frame.f_code is psycopg.Connection.wait.__code__:
                 yield frame, frame.f_locals["self"].pgconn
-            elif frame.f_code is wire.exchange.__code__:
+            elif frame.f_code is wire.exchange.__code__ or frame.f_code is wire.execute.__code__:
                 yield frame, frame.f_locals["pgconn"]
             frame = frame.f_back
 

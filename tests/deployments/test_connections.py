@@ -8,7 +8,7 @@ from tests.support.probes import open_gate, reached, traces, until
 
 COMMITS = {
     "claim": rb'durableflows_claim\(.*"tour"',
-    "atomic step": rb"durableflows_checkpoint\(.*COMMIT",
+    "atomic step": rb"durableflows_checkpoint_success\(.*COMMIT",
     "plain step": rb'durableflows_write\(.*\.count"',
     "child start": rb'durableflows_write\(.*"start"',
     "signal consumed": rb'"consumed"',
@@ -49,8 +49,8 @@ def test_a_half_open_listener_is_replaced_while_polling_carries_on(site, proxy):
         pytest.param(rb"durableflows_claim\(", id="fetcher"),
         pytest.param(rb"durableflows_history\(", id="reader"),
         pytest.param(rb"durableflows_look_around\(", id="supervisor"),
-        pytest.param(rb"BEGIN;SET LOCAL", id="begin"),
-        pytest.param(rb"durableflows_checkpoint\(", id="commit"),
+        pytest.param(rb"BEGIN;", id="begin"),
+        pytest.param(rb"durableflows_checkpoint_success\(", id="commit"),
     ],
 )
 def test_a_half_open_connection_is_replaced(site, proxy, request_sent):

@@ -1,12 +1,13 @@
 """The hot statements touch as few pages in full tables as in empty ones, on plans cached while empty."""
 
 import uuid
+from dataclasses import replace
 
 import pytest
 from django.db import connection
 
 from durableflows import step, wait_for_signal, workflow
-from durableflows.store import dispatch
+from durableflows.store import dispatch, transactions
 from durableflows.store.records import Entry
 from durableflows.store.sessions import DjangoSession
 
@@ -34,8 +35,11 @@ class MeasuringSession(DjangoSession):
         self.read = {}
 
     def call(self, function, request):
+        return self.measure(function, super().call, function, request)
+
+    def measure(self, function, action, *args):
         before = self._rows_read()
-        answer = super().call(function, request)
+        answer = action(*args)
         self.read[function] = max(self.read.get(function, 0), self._rows_read() - before)
         return answer
 
@@ -68,6 +72,10 @@ def life_of_a_run(session):
     parent = claim(measured.name)
     done = Entry(0, "step", "a", "succeeded", outcome="1", ended_at=1, recorded=False)
     session.call("checkpoint", parent.change(entries=[done.as_json()]))
+    success = transactions.first_success_statement(
+        connection.connection.pgconn, parent, replace(done, position=2)
+    )
+    session.measure("checkpoint_success", connection.connection.execute, success)
     started = Entry(1, "child", "b", recorded=False, start=request(child, parent=parent.run))
     waiting = {"state": "waiting", "reason": "", "wake_at_children": 1}
     session.call("write", [parent.change(entries=[started.as_json()], release=waiting)])

@@ -2,8 +2,11 @@
 
 import os
 import re
+import sys
 from collections import Counter
+from pathlib import Path
 
+import pytest
 from django.db.backends.signals import connection_created
 
 from durableflows import atomic_step, step, workflow
@@ -14,22 +17,23 @@ from tests.support.probes import trace, traces
 STEPS = 50
 
 
+def outline(message):
+    return " ".join(re.findall(r"BEGIN|INSERT|(?<=durableflows_)\w+(?=\()|COMMIT\b", message))
+
+
 def count_messages():
     exchange = wire.exchange
 
     def counted(pgconn, statements, *args):
-        trace(
-            "messages",
-            " ".join(re.findall(r"^BEGIN|(?<=durableflows_)\w+(?=\()|COMMIT$", statements.decode())),
-        )
+        trace("messages", outline(statements.decode()))
         return exchange(pgconn, statements, *args)
 
-    def query(execute, sql, *args):
-        trace("messages", f"ORM {sql.split()[0]}")
-        return execute(sql, *args)
+    def trace_protocol(connection, **_):
+        path = Path(os.environ["DURABLEFLOWS_TEST_PROBES"], "protocol")
+        connection.connection.pgconn.trace(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT))
 
     wire.exchange = counted
-    connection_created.connect(lambda connection, **_: connection.execute_wrappers.append(query), weak=False)
+    connection_created.connect(trace_protocol, weak=False)
 
 
 if os.environ.get("DURABLEFLOWS_TEST_MODULES") == __name__:
@@ -68,15 +72,19 @@ def messages_for(workers, name):
     return between - Counter(["write"])  # the first mark's own checkpoint
 
 
-def test_an_atomic_step_takes_as_many_round_trips_as_its_bare_transaction(workers):
+@pytest.mark.skipif(sys.platform != "linux", reason="psycopg traces only on Linux")
+def test_an_atomic_step_takes_one_round_trip_fewer_than_its_bare_transaction(workers):
     messages = messages_for(workers, "write")
-    assert [messages[each] for each in ("BEGIN", "ORM INSERT", "checkpoint COMMIT")] == [STEPS] * 3
+    sent = Counter(outline(line) for line in traces("protocol") if "\tQuery\t" in line)
+    assert sent["BEGIN INSERT"] == sent["checkpoint_success COMMIT"] == STEPS
+    assert sent.total() < 2 * STEPS + 10
     assert messages["write"] == messages["history"] == 0
 
 
 def test_a_plain_step_takes_one_and_reads_nothing(workers):
     messages = messages_for(workers, "nothing")
-    assert (messages["write"], messages["history"], messages["BEGIN"]) == (STEPS, 0, 0)
+    assert (messages["write"], messages["history"]) == (STEPS, 0)
+    assert not any("BEGIN" in line for line in traces("protocol"))
 
 
 def test_waiting_threads_share_commits(workers):

@@ -50,6 +50,17 @@ LANGUAGE sql IMMUTABLE AS $$
     SELECT CASE WHEN concurrency_key IS NULL OR queue = '' THEN 'ready' ELSE 'held' END
 $$;
 
+-- Whether an inbox item of this kind must reach a run's owner before its next step.
+CREATE OR REPLACE FUNCTION durableflows_steers(kind text) RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+    SELECT kind IN ('cancel', 'pause', 'terminate')
+$$;
+
+-- Whether a worker can take a run. With no list of queues, it serves them all.
+CREATE OR REPLACE FUNCTION durableflows_serves(workflows jsonb, queues jsonb, workflow text, queue text)
+RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
+    SELECT workflows ? workflow AND coalesce(queues ? queue, true)
+$$;
+
 -- Makes runs due. The caller has locked their work rows.
 CREATE OR REPLACE FUNCTION durableflows_wake(runs uuid[]) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE

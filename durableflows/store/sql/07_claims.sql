@@ -53,7 +53,7 @@ BEGIN
             date_part('epoch', due_at),
             CASE WHEN cancel_reason IS NOT NULL OR EXISTS (
                 SELECT FROM durableflows_inboxitem i
-                WHERE i.run_id = owned.run_id AND kind IN ('cancel', 'pause', 'terminate') OFFSET 0
+                WHERE i.run_id = owned.run_id AND durableflows_steers(kind) OFFSET 0
             ) THEN durableflows_steering(run_id, cancel_reason, false) END)) FROM owned),
         'runs', json_object_agg(id, json_build_array(
             workflow, key, queue, priority, input, input_is_plain, options, context, tags, parent_id,
@@ -103,7 +103,7 @@ END $$;
 CREATE OR REPLACE FUNCTION durableflows_suspects(worker durableflows_worker) RETURNS SETOF uuid
 LANGUAGE sql AS $$
     SELECT run_id FROM durableflows_work
-    WHERE state = 'suspect' AND worker.workflows ? workflow AND coalesce(worker.queues ? queue, true)
+    WHERE state = 'suspect' AND durableflows_serves(worker.workflows, worker.queues, workflow, queue)
     LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED
 $$;
 
@@ -124,7 +124,7 @@ DECLARE
     runs uuid[] := ARRAY(
         SELECT run_id FROM durableflows_work
         WHERE state = 'blocked' AND workflow = ANY (ARRAY(SELECT jsonb_array_elements_text(request->'workflows')))
-            AND coalesce(request->'queues' ? queue, true)
+            AND durableflows_serves(request->'workflows', request->'queues', workflow, queue)
             AND NOT coalesce(blocked_versions ? (request->>'version'), false)
         LIMIT 1000 FOR NO KEY UPDATE SKIP LOCKED);
 BEGIN

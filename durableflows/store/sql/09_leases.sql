@@ -24,8 +24,7 @@ BEGIN
         'neighbours', ARRAY(SELECT id FROM durableflows_worker WHERE host = request->>'host'),
         'suspects', EXISTS (
             SELECT FROM durableflows_work
-            WHERE state = 'suspect' AND request->'workflows' ? workflow
-                AND coalesce(request->'queues' ? queue, true)));
+            WHERE state = 'suspect' AND durableflows_serves(request->'workflows', request->'queues', workflow, queue)));
 END $$;
 
 -- A frozen process keeps its transaction's locks, and cancelling its query frees none of them.
@@ -130,9 +129,9 @@ $$;
 -- For --burst: whether any worker is running something that could make more work due.
 CREATE OR REPLACE FUNCTION durableflows_is_busy(request jsonb) RETURNS jsonb LANGUAGE sql AS $$
     SELECT to_jsonb(EXISTS (
-        SELECT FROM durableflows_work WHERE (worker_id IS NOT NULL) AND request->'workflows' ? workflow
-            AND coalesce(request->'queues' ? queue, true)
+        SELECT FROM durableflows_work
+        WHERE (worker_id IS NOT NULL) AND durableflows_serves(request->'workflows', request->'queues', workflow, queue)
     ) OR EXISTS (
-        SELECT FROM durableflows_work WHERE state = 'suspect' AND request->'workflows' ? workflow
-            AND coalesce(request->'queues' ? queue, true)))
+        SELECT FROM durableflows_work
+        WHERE state = 'suspect' AND durableflows_serves(request->'workflows', request->'queues', workflow, queue)))
 $$;

@@ -2,8 +2,6 @@
 CREATE INDEX IF NOT EXISTS durableflows_run_forks ON durableflows_workflowrun (forked_from_id)
     WHERE forked_from_id IS NOT NULL;
 CREATE INDEX IF NOT EXISTS durableflows_run_continued ON durableflows_workflowrun (id) WHERE history_start > 0;
-CREATE INDEX IF NOT EXISTS durableflows_step_watch ON durableflows_workflowstep (child_id)
-    WHERE kind = 'child' AND name = 'watch';
 
 -- The next page of runs that ended before request.before. A child is left out: it goes with its parent.
 CREATE OR REPLACE FUNCTION durableflows_expired_runs(request jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
