@@ -34,10 +34,14 @@ BEGIN
                 'without debounce. Use another key.', request->>'key', holder.id));
         END IF;
 
-        -- A debounced run gives up its key at its first claim, so this locks no row that a worker owns.
-        SELECT due_at INTO was_due FROM durableflows_work WHERE run_id = holder.id AND token = 0
-        FOR NO KEY UPDATE;
-        IF FOUND THEN
+        -- A debounced run gives up its key at its first claim. If that claim commits while this waits, the row
+        -- is locked though it no longer matches, and only undoing the block frees it for its worker.
+        BEGIN
+            SELECT due_at INTO STRICT was_due FROM durableflows_work WHERE run_id = holder.id AND token = 0
+            FOR NO KEY UPDATE;
+        EXCEPTION WHEN no_data_found THEN NULL;
+        END;
+        IF was_due IS NOT NULL THEN
             UPDATE durableflows_work SET due_at = due, state = CASE state WHEN 'paused' THEN state ELSE 'waiting' END
             WHERE run_id = holder.id;
             UPDATE durableflows_workflowrun
