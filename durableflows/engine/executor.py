@@ -14,7 +14,7 @@ from durableflows.exceptions import Cancelled, InvalidValue, UndecodableValue
 from durableflows.registry import lookup
 from durableflows.statuses import EntryStatus, RunKind, RunStatus
 from durableflows.store import starts
-from durableflows.store.records import Claim, Entry
+from durableflows.store.records import ERASED_INPUT, Claim, Entry, Json
 
 
 def advance(host: Host, claim: Claim) -> None:
@@ -31,11 +31,11 @@ def execute(execution: Execution) -> None:
         with suppress(Unwind):
             try:
                 is_workflow = execution.definition.kind == RunKind.WORKFLOW
-                result = _call_workflow(execution) if is_workflow else _call_step(execution)
+                outcome = {"result": _call_workflow(execution)} if is_workflow else _call_step(execution)
             except (Exception, SystemExit) as error:
                 _raised(execution, error)
             else:
-                _end(execution, "the workflow returned", status=RunStatus.SUCCEEDED, result=result)
+                _end(execution, "the workflow returned", status=RunStatus.SUCCEEDED, **outcome)
     finally:
         ATTEMPT.reset(hidden)
         EXECUTION.reset(entered)
@@ -72,14 +72,16 @@ def _call_workflow(execution: Execution) -> str:
     return "" if execution.unwinding else codec.encode(result, "result")
 
 
-def _call_step(execution: Execution) -> str | None:
+def _call_step(execution: Execution) -> Json:
     step = execution.definition
     if overrides := (execution.claim.options or {}).get("overrides"):
         step = step.with_options(step.options.with_attempt_overrides(overrides))
     entry = call_step(execution, step, _input(execution))
     if entry.status != EntryStatus.SUCCEEDED:
         _step_failed(execution, entry)
-    return entry.outcome
+    if step.kind == RunKind.STEP and not step.options.record_args:  # until now, a retry could need them
+        return {"result": entry.outcome, "input": ERASED_INPUT}
+    return {"result": entry.outcome}
 
 
 def _step_failed(execution: Execution, entry: Entry) -> NoReturn:

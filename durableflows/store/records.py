@@ -10,6 +10,8 @@ from durableflows.statuses import EntryStatus
 from durableflows.text import storable
 
 Json = dict[str, Any]
+# It reads as a call with no arguments, which the codec itself writes without the space.
+ERASED_INPUT = "[[], {}]"
 
 
 @dataclass(slots=True, eq=False)

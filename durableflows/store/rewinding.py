@@ -7,12 +7,13 @@ from django.db import transaction
 from django.db.models import F, Q, QuerySet
 
 from durableflows import codec
-from durableflows.conf import suggestion
 from durableflows.exceptions import Refused
 from durableflows.models import InboxItem, WorkflowRun, WorkflowStep
 from durableflows.statuses import EVENT_KINDS, EntryKind, EntryStatus, InboxKind, RunKind, RunStatus
 from durableflows.store import starts
+from durableflows.store.records import ERASED_INPUT
 from durableflows.store.sessions import DjangoSession
+from durableflows.text import suggestion
 
 _ACTS = (EntryKind.STEP, EntryKind.COMPENSATION, EntryKind.CHILD, EntryKind.CANCEL)
 
@@ -122,6 +123,8 @@ def _fork_point(run: WorkflowRun, from_step: int | str) -> int:
 def fork(database: str, run: WorkflowRun, from_step: int | str, key: str | None) -> str:
     if run.kind == RunKind.DELIVERY:
         raise Refused("An outbox delivery cannot be forked. Retry it, or publish the message again.")
+    if run.input == ERASED_INPUT and not run.input_is_plain:
+        raise Refused(f"Run {run} has record_args=False, so its arguments are gone. Start the step again.")
     session = DjangoSession(database)
     with transaction.atomic(database):
         kept = current_history(run).filter(position__lt=_fork_point(run, from_step))

@@ -12,6 +12,7 @@ from django.views.decorators.debug import sensitive_variables
 from durableflows import (
     Cancelled,
     InvalidValue,
+    Refused,
     Retry,
     RetryAfter,
     Saga,
@@ -34,6 +35,7 @@ from tests.engine.kit import (
     decline,
     echo,
     failure,
+    mend,
     receiver,
     sql,
     started,
@@ -319,6 +321,28 @@ def test_unrecorded_arguments_are_neither_stored_nor_compared(flows):
     handle = started(flows, lambda: (flaky.using(record_args=False)(-next(secrets)), sleep(1)))
     flows.advance(1)
     assert (handle.result(), handle.history()[0].args) == ((1, None), None)
+
+
+@step(record_args=False, queue="vault")
+def keep_quiet(card):
+    if not Account.objects.filter(name="mended").exists():
+        raise Declined("closed")
+    return len(card)
+
+
+def test_a_step_in_its_own_run_keeps_unrecorded_arguments_only_while_a_retry_could_need_them(flows):
+    handles = [started(flows, lambda: keep_quiet("4242-4242")), keep_quiet.start("4242-4242")]
+    flows.drain()
+    mend()
+    for handle in handles:
+        handle.retry()
+    sql("SELECT enqueue_workflow(%s, %s)", keep_quiet.name, '["4242-4242"]')
+    flows.drain()
+    assert [handle.result() for handle in handles] == [9, 9]
+    for table in ("workflowrun", "workflowstep", "failedattempt"):
+        assert sql(f"SELECT count(*) FROM durableflows_{table} t WHERE t::text LIKE %s", "%4242-4242%") == 0
+    with pytest.raises(Refused, match="arguments are gone"):
+        handles[1].fork(0)
 
 
 def test_the_next_attempt_resumes_from_the_last_heartbeat(flows):

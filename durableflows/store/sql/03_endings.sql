@@ -56,7 +56,8 @@ CREATE OR REPLACE FUNCTION durableflows_error(class text, message text) RETURNS 
     SELECT json_build_object('type', 'durableflows.exceptions:' || class, 'message', message)::text
 $$;
 
--- The one path that ends runs. `endings` maps each run id to {status, result, error, failed_position}.
+-- The one path that ends runs. `endings` maps each run id to {status, result, error, failed_position},
+-- and an input if the run's own is to be erased.
 -- A run that a sender's open transaction has locked is left out of the answer, to be tried again.
 CREATE OR REPLACE FUNCTION durableflows_end(endings jsonb) RETURNS uuid[] LANGUAGE plpgsql AS $$
 DECLARE
@@ -69,8 +70,9 @@ BEGIN
     DELETE FROM durableflows_work WHERE run_id = ANY (ended);
     WITH closed AS (
         UPDATE durableflows_workflowrun
-        SET (status, result, error, failed_position, reason, ended_at) = (
-            SELECT e->>'status', e->>'result', e->>'error', (e->>'failed_position')::int, '', moment
+        SET (status, result, error, failed_position, reason, ended_at, input, input_is_plain) = (
+            SELECT e->>'status', e->>'result', e->>'error', (e->>'failed_position')::int, '', moment,
+                coalesce(e->>'input', input), input_is_plain AND NOT e ? 'input'
             FROM (SELECT endings->(id::text) OFFSET 0) ending (e))
         WHERE id = ANY (ended) RETURNING id, status
     )
