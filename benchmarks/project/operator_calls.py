@@ -68,6 +68,26 @@ def _admin_pages(client: Client, runs: dict[str, str]) -> dict[str, Case]:
     return {f"admin: {name}": partial(get, f"/admin/durableflows/{path}") for name, path in pages.items()}
 
 
+def _submit(client: Client, path: str, fields: dict[str, Any]) -> None:
+    response = client.post(f"/admin/durableflows/{path}", fields)
+    client.cookies.pop("messages", None)
+    if response.status_code != 302:  # a form that is refused comes back with 200
+        raise RuntimeError(f"POST {path} answered {response.status_code}.")
+
+
+def _admin_forms(client: Client, runs: dict[str, str]) -> dict[str, Case]:
+    long, failed = {"run": runs["long"]}, {"run": runs["failed"]}
+    actions = {
+        **dict.fromkeys(("cancel", "terminate", "pause"), long),
+        **dict.fromkeys(("retry", "delete"), failed),
+        "signal": long | {"name": "note"},
+        "fork": long | {"from_step": "1"},
+    }
+    forms = {name: (f"workflowrun/actions/{name}/", fields) for name, fields in actions.items()}
+    forms["start"] = ("workflowrun/start/", {"workflow": "ledger.payment", "arguments": "[false]"})
+    return {f"admin form: {name}": partial(_submit, client, *form) for name, form in forms.items()}
+
+
 def _endpoints(client: Client, runs: dict[str, str]) -> dict[str, Case]:
     long, short, failed, asked = (f"runs/{runs[key]}/" for key in ("long", "short", "failed", "asked"))
     filters = ("status=failed", "workflow=ledger.sleeper", "queue=default", "tag=tenant=t3")
@@ -150,7 +170,9 @@ def time_everything() -> dict[str, dict[str, float] | str]:
     named = WorkflowRun.objects.filter(key__in=["long", "short", "failed", "asked"], holds_key=True)
     runs = {str(run.key): str(run.pk) for run in named}
     found: dict[str, dict[str, float] | str] = {}
-    for name, case in (_admin_pages(client, runs) | _endpoints(client, runs) | _commands()).items():
+    cases = _admin_pages(client, runs) | _admin_forms(client, runs) | _endpoints(client, runs) | _commands()
+    cases["metrics"] = partial(_request, client, "GET", "/metrics")
+    for name, case in cases.items():
         try:
             found[name] = _measure(name, case)
         except Exception as error:

@@ -49,11 +49,16 @@ def start_together(connections: int, seconds: float) -> list[float]:
         return [at for committed in pool.map(keep_starting, range(connections)) for at in committed]
 
 
-def trickle_signals(warm_up: int, samples: int) -> list[float]:
-    handles = workflows.signalled.start_many((run,) for run in range(warm_up + samples))
+def trickle_signals_and_starts(warm_up: int, samples: int) -> list[float]:
+    """Signals the even runs and starts the odd ones."""
+    handles = workflows.signalled.start_many((run,) for run in range(0, warm_up + samples, 2))
     while WorkflowRun.objects.exclude(status=RunStatus.WAITING).exists():
         time.sleep(0.02)
-    return trickle(lambda run: handles[run].signal("go"), warm_up, samples)
+    return trickle(
+        lambda run: workflows.flow.start("single", run) if run % 2 else handles[run // 2].signal("go"),
+        warm_up,
+        samples,
+    )
 
 
 def replay_cpu(steps: int) -> float:

@@ -55,32 +55,43 @@ def steps(lab: Lab, sheet: Sheet) -> None:
     sheet.compare(what, best_of(sheet, [OURS]), best_of(sheet, WORKFLOW_PEERS), RATE, "at least", 5)
 
 
-def _latency(lab: Lab, engine: str, function: str, threads: int, samples: int) -> Figures:
-    warm_up, samples = lab.scaled(40, 4), lab.scaled(samples, 5)
+def _waits(lab: Lab, engine: str, function: str, threads: int, samples: int) -> list[float]:
+    warm_up, samples = 2 * lab.scaled(20, 2), lab.scaled(samples, 5)
     with lab.fresh(engine) as site:
         with site.workers(threads) as workers:
             called = site.call(function, warm_up=warm_up, samples=samples)
             await_rows(site, warm_up + samples, workers)
         verify_rows(site, warm_up + samples)
-        waits = [(end - call) * 1000 for call, end in zip(called, finish_times(site)[warm_up:], strict=True)]
+        return [(end - call) * 1000 for call, end in zip(called, finish_times(site)[warm_up:], strict=True)]
+
+
+def _start_latency(lab: Lab, engine: str, threads: int, samples: int) -> Figures:
+    waits = _waits(lab, engine, "calls.trickle_starts", threads, samples)
     return {LATENCY: statistics.median(waits), "ms at p95": sorted(waits)[int(len(waits) * 0.95)]}
+
+
+def _signal_latency(lab: Lab, threads: int) -> Figures:
+    """Signals and starts take turns, since the time that an idle machine needs to wake varies by the second."""
+    waits = _waits(lab, OURS, "own_calls.trickle_signals_and_starts", threads, 80)
+    signal, start = statistics.median(waits[::2]), statistics.median(waits[1::2])
+    return {LATENCY: signal, "x": signal / start}
 
 
 def latency(lab: Lab, sheet: Sheet) -> None:
     """From a start, and from a signal, to the next write on idle workers."""
     contenders: dict[str, Measure] = {}
     for engine in lab.chosen(OURS, *WORKFLOW_PEERS):
-        measure = partial(_latency, lab, engine, "calls.trickle_starts")
+        measure = partial(_start_latency, lab, engine)
         tried = try_threads(sheet, engine, lab.options.threads, LATENCY, partial(measure, samples=10))
         if tried:
             threads = min(tried, key=tried.__getitem__)
             contenders[label(engine, threads)] = partial(measure, threads, 40)
             if engine == OURS:
-                contenders["signal"] = partial(_latency, lab, OURS, "own_calls.trickle_signals", threads, 40)
+                contenders["signal"] = partial(_signal_latency, lab, threads)
     rounds(lab, sheet, contenders)
     ours, peer = best_of(sheet, [OURS], LATENCY), best_of(sheet, WORKFLOW_PEERS, LATENCY, lowest=True)
     sheet.compare("start to first write vs the fastest peer", ours, peer, LATENCY, "at most", 0.5)
-    sheet.compare("signal to next step vs a start", "signal", ours, LATENCY, "at most", SIGNAL_ALLOWANCE)
+    sheet.limit("signal to next step vs a start", "signal", "x", "at most", SIGNAL_ALLOWANCE)
 
 
 def tasks(lab: Lab, sheet: Sheet) -> None:
