@@ -3,9 +3,8 @@
 # ruff: noqa: RUF009 - _option() returns a field()
 
 import base64
-import difflib
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cache, partial
 from typing import Any
@@ -19,19 +18,11 @@ from django.dispatch import receiver
 from durableflows.durations import seconds
 from durableflows.exceptions import InvalidValue
 from durableflows.retry import Retry
-from durableflows.text import checked_name
+from durableflows.text import checked_name, suggestion
 
 RATE = re.compile(r"(\d+(?:\.\d+)?)\s*/\s*(s|sec|second|m|min|minute|h|hour|d|day)s?", re.IGNORECASE)
 SECONDS_PER_UNIT = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 PATIENT_RETRY = Retry(attempts=34, initial=5, max_delay=3600)  # about a day
-
-
-def suggestion(word: object, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known name for a typo, or lists the choices."""
-    names = {name.lower(): name for name in sorted(known)}
-    if nearest := difflib.get_close_matches(str(word).lower()[:200], names, n=1):
-        return f"Did you mean {names[nearest[0]]!r}?"
-    return f"Known: {', '.join(list(names.values())[:20]) or 'none'}."
 
 
 def _duration(value: object, path: str) -> float:

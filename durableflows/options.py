@@ -9,11 +9,10 @@ from uuid import UUID
 from django.conf import settings
 from django.utils import timezone
 
-from durableflows.conf import suggestion
 from durableflows.durations import Duration, seconds
 from durableflows.exceptions import InvalidValue
 from durableflows.retry import Retry
-from durableflows.text import checked_name
+from durableflows.text import checked_name, suggestion
 
 DEFAULT_QUEUE = "default"
 MAX_TAGS = 32

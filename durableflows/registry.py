@@ -7,11 +7,10 @@ from typing import Any, Self
 from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
 
-from durableflows.conf import suggestion
 from durableflows.exceptions import UnknownWorkflow
 from durableflows.options import DEFAULT_QUEUE, Options
 from durableflows.statuses import RunKind
-from durableflows.text import checked_name
+from durableflows.text import checked_name, suggestion
 
 
 class Definition:

@@ -1,5 +1,7 @@
 """Text on its way into a column or onto a screen."""
 
+import difflib
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from durableflows.exceptions import InvalidValue
@@ -23,6 +25,14 @@ def checked_name(value: object, option: str, limit: int = 255) -> str:
             option,
         )
     return str.__str__(value)
+
+
+def suggestion(word: object, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name for a typo, or lists the choices."""
+    names = {name.lower(): name for name in sorted(known)}
+    if nearest := difflib.get_close_matches(str(word).lower()[:200], names, n=1):
+        return f"Did you mean {names[nearest[0]]!r}?"
+    return f"Known: {', '.join(list(names.values())[:20]) or 'none'}."
 
 
 def utc(timestamp: float) -> datetime:

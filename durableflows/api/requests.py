@@ -8,9 +8,9 @@ from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema_field, extend_schema_serializer
 from rest_framework import ISO_8601, serializers
 
-from durableflows.conf import suggestion
 from durableflows.operations.actions import json_text
 from durableflows.statuses import RunStatus
+from durableflows.text import suggestion
 
 LONGEST_WAIT = 60  # seconds; a waiting request holds a thread of the web server
 

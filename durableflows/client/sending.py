@@ -12,7 +12,7 @@ from durableflows import codec, signals
 from durableflows.client import polling
 from durableflows.client.context import async_form, database_for, recorded
 from durableflows.durations import Duration, seconds
-from durableflows.engine import announcements
+from durableflows.engine import announcements, guard
 from durableflows.engine.mail import WorkflowSignal, as_signal
 from durableflows.exceptions import RunEnded, RunNotFound, UsageError, WaitTimeout
 from durableflows.models import InboxItem, Work
@@ -20,7 +20,7 @@ from durableflows.options import checked_key
 from durableflows.statuses import InboxKind
 from durableflows.store import starts
 from durableflows.store.records import Json
-from durableflows.store.sessions import DjangoSession
+from durableflows.store.sessions import DirectSession, DjangoSession
 from durableflows.text import storable
 
 
@@ -41,7 +41,8 @@ def _letter(database: str, kind: InboxKind, name: str | WorkflowSignal[Any], pay
 
 
 def _send(database: str, request: Json) -> Json:
-    answer: Json = DjangoSession(database).call("send", request)
+    guard.require_own_database(database)
+    answer: Json = DirectSession(database).call("send", request)
     if answer["outcome"] == "missing":
         advice = " To keep a signal until its run starts, use send_signal(..., hold=...)."
         raise RunNotFound(

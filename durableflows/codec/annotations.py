@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import InitVar
 from typing import Any
 
-from durableflows.conf import suggestion
 from durableflows.exceptions import InvalidArguments
+from durableflows.text import suggestion
 
 LENIENT: dict[str, Any] = {}
 if sys.version_info >= (3, 14):  # annotations are evaluated on first use, when a name may be missing

@@ -17,7 +17,6 @@ from django.utils.module_loading import autodiscover_modules
 
 from durableflows import codec, registry, retry
 from durableflows.client.context import database_for, outside_workflows
-from durableflows.conf import suggestion
 from durableflows.contrib import tasks_results as results
 from durableflows.contrib.tasks_api import BaseTaskBackend, InvalidTask, base, exceptions, signals
 from durableflows.contrib.tasks_results import Status, amend
@@ -29,6 +28,7 @@ from durableflows.options import Options, timestamp
 from durableflows.statuses import RunKind
 from durableflows.store import starts
 from durableflows.store.sessions import DjangoSession
+from durableflows.text import suggestion
 
 OPTIONS = ("DATABASE", "MODULES")
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from durableflows import codec
-from durableflows.conf import suggestion
 from durableflows.engine.execution import Execution
 from durableflows.engine.executor import execute
 from durableflows.engine.host import Host
@@ -13,6 +12,7 @@ from durableflows.exceptions import ReplayError, UnknownQuery
 from durableflows.models import WorkflowRun
 from durableflows.registry import lookup
 from durableflows.store.records import Claim
+from durableflows.text import suggestion
 
 
 class ReadOnlyHost(Host):

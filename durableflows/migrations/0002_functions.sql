@@ -130,10 +130,14 @@ BEGIN
                 'without debounce. Use another key.', request->>'key', holder.id));
         END IF;
 
-        -- A debounced run gives up its key at its first claim, so this locks no row that a worker owns.
-        SELECT due_at INTO was_due FROM durableflows_work WHERE run_id = holder.id AND token = 0
-        FOR NO KEY UPDATE;
-        IF FOUND THEN
+        -- A debounced run gives up its key at its first claim. If that claim commits while this waits, the row
+        -- is locked though it no longer matches, and only undoing the block frees it for its worker.
+        BEGIN
+            SELECT due_at INTO STRICT was_due FROM durableflows_work WHERE run_id = holder.id AND token = 0
+            FOR NO KEY UPDATE;
+        EXCEPTION WHEN no_data_found THEN NULL;
+        END;
+        IF was_due IS NOT NULL THEN
             UPDATE durableflows_work SET due_at = due, state = CASE state WHEN 'paused' THEN state ELSE 'waiting' END
             WHERE run_id = holder.id;
             UPDATE durableflows_workflowrun
@@ -307,7 +311,8 @@ CREATE OR REPLACE FUNCTION durableflows_error(class text, message text) RETURNS 
     SELECT json_build_object('type', 'durableflows.exceptions:' || class, 'message', message)::text
 $$;
 
--- The one path that ends runs. `endings` maps each run id to {status, result, error, failed_position}.
+-- The one path that ends runs. `endings` maps each run id to {status, result, error, failed_position},
+-- and an input if the run's own is to be erased.
 -- A run that a sender's open transaction has locked is left out of the answer, to be tried again.
 CREATE OR REPLACE FUNCTION durableflows_end(endings jsonb) RETURNS uuid[] LANGUAGE plpgsql AS $$
 DECLARE
@@ -320,8 +325,9 @@ BEGIN
     DELETE FROM durableflows_work WHERE run_id = ANY (ended);
     WITH closed AS (
         UPDATE durableflows_workflowrun
-        SET (status, result, error, failed_position, reason, ended_at) = (
-            SELECT e->>'status', e->>'result', e->>'error', (e->>'failed_position')::int, '', moment
+        SET (status, result, error, failed_position, reason, ended_at, input, input_is_plain) = (
+            SELECT e->>'status', e->>'result', e->>'error', (e->>'failed_position')::int, '', moment,
+                coalesce(e->>'input', input), input_is_plain AND NOT e ? 'input'
             FROM (SELECT endings->(id::text) OFFSET 0) ending (e))
         WHERE id = ANY (ended) RETURNING id, status
     )
@@ -835,7 +841,7 @@ BEGIN
         AND NOT EXISTS (SELECT FROM durableflows_inboxitem WHERE run_id = run AND durableflows_steers(kind))
     FOR NO KEY UPDATE;
     IF NOT FOUND THEN
-        RAISE INFO USING ERRCODE = 'DF002', MESSAGE = durableflows_checkpoint(jsonb_build_object(
+        RAISE INFO USING ERRCODE = 'DF005', MESSAGE = durableflows_checkpoint(jsonb_build_object(
             'run', run, 'token', claim_token, 'entries', jsonb_build_array(jsonb_build_object(
                 'position', place, 'kind', step_kind, 'name', step_name, 'status', 'succeeded',
                 'arguments', given, 'digest', given_digest, 'outcome', result, 'attempts', 1, 'setbacks', 0,
@@ -915,17 +921,10 @@ BEGIN
     RETURN NULL;
 END $$;
 
--- What is due. A lane is the ready runs of one queue, workflow and priority. Each is found by one
+-- A lane is the ready runs of one queue, workflow and priority. Each is found, with its oldest run, by one
 -- index descent, so runs that a worker cannot take cost it nothing, however many they are.
-CREATE OR REPLACE FUNCTION durableflows_survey(request jsonb) RETURNS json LANGUAGE plpgsql AS $$
-DECLARE
-    began timestamptz := clock_timestamp();
-    lanes json;
-    timer_at timestamptz;
-    inbox_at timestamptz;
-    admissions boolean;
-    paused_queues text[] := ARRAY(SELECT name FROM durableflows_queue WHERE paused);
-BEGIN
+CREATE OR REPLACE FUNCTION durableflows_lanes()
+RETURNS TABLE (queue text, workflow text, priority smallint, due_at timestamptz) LANGUAGE sql STABLE AS $$
     WITH RECURSIVE lane AS (
         (SELECT queue, workflow, priority, due_at FROM durableflows_work WHERE state = 'ready'
          ORDER BY queue, workflow, priority, due_at LIMIT 1)
@@ -935,15 +934,34 @@ BEGIN
             WHERE state = 'ready' AND (w.queue, w.workflow, w.priority) > (lane.queue, lane.workflow, lane.priority)
             ORDER BY queue, workflow, priority, due_at LIMIT 1) following
     )
+    SELECT * FROM lane
+$$;
+
+-- What is due.
+CREATE OR REPLACE FUNCTION durableflows_survey(request jsonb) RETURNS json LANGUAGE plpgsql AS $$
+DECLARE
+    began timestamptz := clock_timestamp();
+    lanes json;
+    timer_at timestamptz;
+    inbox_at timestamptz;
+    admissions boolean;
+    waking json;
+    paused_queues text[] := ARRAY(SELECT name FROM durableflows_queue WHERE paused);
+BEGIN
     SELECT coalesce(json_agg(json_build_array(queue, workflow, priority, date_part('epoch', due_at))), '[]'),
         (SELECT due_at FROM durableflows_work WHERE state = 'waiting' AND due_at IS NOT NULL ORDER BY due_at LIMIT 1),
         (SELECT due_at FROM durableflows_inboxitem WHERE due_at IS NOT NULL ORDER BY due_at LIMIT 1),
         (SELECT id FROM durableflows_admission ORDER BY id LIMIT 1) IS NOT NULL
     INTO lanes, timer_at, inbox_at, admissions
-    FROM lane WHERE lane.queue <> ALL (paused_queues);
+    FROM durableflows_lanes() lane WHERE lane.queue <> ALL (paused_queues);
+
+    IF inbox_at <= durableflows_now() THEN
+        SELECT json_build_array(queue, workflow, priority) INTO waking FROM durableflows_work
+        WHERE run_id = (SELECT run_id FROM durableflows_inboxitem WHERE due_at IS NOT NULL ORDER BY due_at LIMIT 1);
+    END IF;
 
     RETURN json_build_object(
-        'lanes', lanes, 'timer_at', date_part('epoch', timer_at), 'inbox_at', date_part('epoch', inbox_at),
+        'waking', waking, 'lanes', lanes, 'timer_at', date_part('epoch', timer_at), 'inbox_at', date_part('epoch', inbox_at),
         'admissions', admissions, 'messages', durableflows_needs_relay(), 'paused', paused_queues,
         'now', date_part('epoch', durableflows_now()), 'cost', date_part('epoch', clock_timestamp() - began));
 END $$;
@@ -1015,6 +1033,14 @@ BEGIN
         PERFORM durableflows_spend_rate(request, cardinality(runs));
     END IF;
     RETURN durableflows_take(worker, runs, unstarted);
+END $$;
+
+-- One commit from a signal to the claim of the run that it wakes.
+CREATE OR REPLACE FUNCTION durableflows_deliver_and_claim(request jsonb) RETURNS json LANGUAGE plpgsql AS $$
+DECLARE
+    delivered jsonb := durableflows_deliver('{}');
+BEGIN
+    RETURN json_build_array(delivered->'ended', durableflows_claim(request));
 END $$;
 
 CREATE OR REPLACE FUNCTION durableflows_suspects(worker durableflows_worker) RETURNS SETOF uuid
@@ -1913,22 +1939,13 @@ BEGIN
         'now', date_part('epoch', moment),
         'queues', queues,
         'due', ARRAY(
-            WITH RECURSIVE lane AS (
-                (SELECT queue, workflow, priority FROM durableflows_work WHERE state = 'ready'
-                 ORDER BY queue, workflow, priority LIMIT 1)
-                UNION ALL
-                SELECT following.* FROM lane, LATERAL (
-                    SELECT queue, workflow, priority FROM durableflows_work w
-                    WHERE state = 'ready'
-                        AND (w.queue, w.workflow, w.priority) > (lane.queue, lane.workflow, lane.priority)
-                    ORDER BY queue, workflow, priority LIMIT 1) following
-            )
-            SELECT jsonb_build_array(queue, workflow, runs, date_part('epoch', oldest)) FROM lane, LATERAL (
-                SELECT count(*), min(due_at) FROM (
-                    SELECT due_at FROM durableflows_work w
+            SELECT jsonb_build_array(queue, workflow, runs, date_part('epoch', due_at))
+            FROM durableflows_lanes() lane, LATERAL (
+                SELECT count(*) FROM (
+                    SELECT FROM durableflows_work w
                     WHERE state = 'ready'
                         AND (w.queue, w.workflow, w.priority) = (lane.queue, lane.workflow, lane.priority)
-                    ORDER BY due_at LIMIT cap) ready) counted (runs, oldest)),
+                    ORDER BY due_at LIMIT cap) ready) counted (runs)),
         -- Timers stay asleep past their time while no worker runs.
         'overdue', ARRAY(
             SELECT jsonb_build_array(queue, workflow, count(*), date_part('epoch', min(due_at))) FROM (

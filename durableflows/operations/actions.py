@@ -15,13 +15,12 @@ from durableflows.client.context import database_for
 from durableflows.client.handles import Handle
 from durableflows.client.starting import start_plain
 from durableflows.codec.parsing import Number
-from durableflows.conf import suggestion
 from durableflows.exceptions import DurableFlowsError, InvalidValue, RunEnded, RunNotFound, UnknownWorkflow
 from durableflows.models import WorkflowRun
 from durableflows.operations.audit import record
 from durableflows.registry import Definition, definitions
 from durableflows.statuses import ENDED_STATUSES, OPEN_STATUSES, RunKind, RunStatus
-from durableflows.text import checked_name
+from durableflows.text import checked_name, suggestion
 
 JsonText = str | bytes | None  # blank counts as null
 VIEW_PERMISSION = "durableflows.view_workflowrun"

@@ -8,14 +8,13 @@ from django.conf import settings
 from django.db.models import Model
 
 from durableflows import codec
-from durableflows.conf import suggestion
 from durableflows.durations import Duration, seconds
 from durableflows.exceptions import InvalidValue
 from durableflows.options import MAX_TAGS
 from durableflows.registry import Definition
 from durableflows.schedules.timing import checked_cron, checked_zone, next_tick, timing_of
 from durableflows.store import starts
-from durableflows.text import checked_name, utc
+from durableflows.text import checked_name, suggestion, utc
 
 SHORTEST_INTERVAL = 0.1
 TICK_PARAMETER = "scheduled_at"

@@ -10,9 +10,8 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from cronsim import CronSim, CronSimError
 
-from durableflows.conf import suggestion
 from durableflows.exceptions import InvalidValue
-from durableflows.text import checked_name
+from durableflows.text import checked_name, suggestion
 
 NICKNAMES = {
     "@hourly": "0 * * * *",

@@ -28,6 +28,7 @@ class Lane(NamedTuple):
 class Survey:
     lanes: dict[Lane, float]  # the due time of each one's oldest ready run
     paused: list[str]  # queues, whose lanes are left out
+    waking: Lane | None  # that of the run with the oldest due inbox item
     timer_at: float | None
     inbox_at: float | None
     admissions: bool  # held runs may be due, or will be once the messages are relayed
@@ -43,6 +44,7 @@ class Survey:
 def survey(session: Session) -> Survey:
     answer = session.call("survey", {})
     answer["admissions"] |= answer["messages"]
+    answer["waking"] = answer["waking"] and Lane(*answer["waking"])
     return Survey(**answer | {"lanes": {Lane(*lane): due_at for *lane, due_at in answer["lanes"]}})
 
 
@@ -91,6 +93,22 @@ def claim_groups(
 
 def claim(session: Session, worker: str | None, lanes: Mapping[Lane, float], limit: int) -> list[Claim]:
     """Claims from one group of lanes, looking no further back in each than its value."""
+    return _claims(session.call("claim", _claim_request(worker, lanes, limit)))
+
+
+def deliver_and_claim(
+    session: Session,
+    worker: str,
+    lanes: Mapping[Lane, float],
+    limit: int,
+    on_ended: Callable[[list[str]], None],
+) -> list[Claim]:
+    ended, answer = session.call("deliver_and_claim", _claim_request(worker, lanes, limit))
+    on_ended(ended)
+    return _claims(answer)
+
+
+def _claim_request(worker: str | None, lanes: Mapping[Lane, float], limit: int) -> Json:
     request: Json = {
         "worker": worker,
         "limit": limit,
@@ -100,7 +118,10 @@ def claim(session: Session, worker: str | None, lanes: Mapping[Lane, float], lim
     if limits := limits_of(queue):
         given = {"queue": queue, "concurrency": limits.concurrency, "rate": limits.rate}
         request |= {name: value for name, value in given.items() if value}
-    answer = session.call("claim", request)
+    return request
+
+
+def _claims(answer: Json | None) -> list[Claim]:
     if answer is None:
         raise LeaseLost
     return parse_claims(answer)

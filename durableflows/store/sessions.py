@@ -37,7 +37,7 @@ class DjangoSession:
 
 
 class DirectSession(DjangoSession):
-    """The same connection and transaction, past Django's cursor, which costs a start an eighth of its time."""
+    """The same connection and transaction, past Django's cursor, which costs an eighth of such a call."""
 
     def call(self, function: str, request: Any) -> Any:
         connection = connections[self.database]

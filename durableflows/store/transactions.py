@@ -12,7 +12,7 @@ from durableflows.exceptions import UsageError
 from durableflows.store import beginning, wire
 from durableflows.store.records import Claim, Entry, Json
 
-STEERED = "DF002"
+STEERED = "DF005"
 
 
 class StepBlock(transaction.Atomic):

@@ -17,7 +17,6 @@ from django.utils import timezone
 from durableflows.client import polling
 from durableflows.client.context import async_form, database_for
 from durableflows.client.histories import RunHistory
-from durableflows.conf import suggestion
 from durableflows.decorators import Step, Workflow
 from durableflows.durations import Duration, seconds
 from durableflows.exceptions import InvalidValue, UsageError, WaitTimeout
@@ -33,7 +32,7 @@ from durableflows.testing import commits, reports
 from durableflows.testing.crashes import Crash, CrashPlan, rolled_back
 from durableflows.testing.driver import Driver, Skip
 from durableflows.testing.mocks import Mocks
-from durableflows.text import utc
+from durableflows.text import suggestion, utc
 
 P = ParamSpec("P")
 R = TypeVar("R")

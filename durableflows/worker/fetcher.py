@@ -9,7 +9,7 @@ import psycopg
 from durableflows.conf import config
 from durableflows.store import dispatch
 from durableflows.store.records import Claim, parse_claims
-from durableflows.worker.lanes import Lanes
+from durableflows.worker.lanes import LOOK_BACK, Lanes
 from durableflows.worker.outages import Outage, log
 
 if TYPE_CHECKING:
@@ -84,6 +84,8 @@ class Fetcher:
         changed = surveyed = False
         if self._lanes.may_survey:
             surveyed, seen = True, dispatch.survey(self._session)
+            if self._claim_waking(seen):
+                seen = dispatch.survey(self._session)
             if changed := dispatch.make_due(self._session, seen, self._process.announce_ended):
                 seen = dispatch.survey(self._session)
             self._lanes.note_survey(seen)
@@ -99,6 +101,19 @@ class Fetcher:
         if changed or (self._saturated and self._free_threads > 0):
             return 0
         return self._next_look(surveyed=surveyed)
+
+    def _claim_waking(self, seen: dispatch.Survey) -> bool:
+        """With nothing else to take, one commit delivers a signal and claims its run. True if it tried."""
+        process, lane, room = self._process, seen.waking, min(self._free_threads, MAX_CLAIM)
+        if lane is None or room <= 0 or not dispatch.is_served(lane, process.setup.queues):
+            return False
+        if any(dispatch.is_served(other, process.setup.queues) for other in seen.lanes):
+            return False
+        lanes = {lane: seen.now - LOOK_BACK}
+        process.accept(
+            dispatch.deliver_and_claim(self._session, process.id, lanes, room, process.announce_ended)
+        )
+        return True
 
     def _next_look(self, *, surveyed: bool) -> float:
         now, pause = time.monotonic(), min(self._look_again, config().POLL_INTERVAL)

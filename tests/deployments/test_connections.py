@@ -15,7 +15,7 @@ COMMITS = {
     "suspension": rb'durableflows_write\(.*"release"',
     "ending": rb'durableflows_write\(.*"ending"',
     "routing": rb"durableflows_route\(",
-    "delivery": rb"durableflows_deliver\(",
+    "delivery": rb"durableflows_deliver",
 }
 
 

@@ -81,6 +81,10 @@ def life_of_a_run(session):
     session.call("write", [parent.change(entries=[started.as_json()], release=waiting)])
     session.call("write", [claim(child.name).change(ending={"status": "succeeded", "result": "1"})])
     session.call("send", {"to": key, "kind": "signal", "name": "go", "payload": "1", "dedupe": "once"})
+    lanes = {dispatch.survey(session).waking: 0}
+    assert (
+        dispatch.deliver_and_claim(session, worker, lanes, 32, lambda ended: None) == []
+    )  # it awaits its key
     parent = claim(measured.name)
     session.call("history", {"run": parent.run, "from": 0})
     session.call("history", {"run": parent.run, "positions": [1]})
@@ -126,7 +130,7 @@ def test_no_hot_statement_reads_other_runs(db, statistics):
 
     session = MeasuringSession()
     life_of_a_run(session)
-    assert {"start", "survey", "claim", "checkpoint", "write", "deliver", "admit"} <= set(session.read)
+    assert {"start", "survey", "claim", "checkpoint", "write", "deliver_and_claim", "admit"} <= set(session.read)
     assert {name: rows for name, rows in session.read.items() if rows > 200} == {}
 
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 from django.db.backends.signals import connection_created
 
-from durableflows import atomic_step, step, workflow
+from durableflows import atomic_step, step, wait_for_signal, workflow
 from durableflows.store import wire
 from tests.app.models import Row
-from tests.support.probes import trace, traces
+from tests.support.probes import trace, traces, until
 
 STEPS = 50
 
@@ -92,3 +92,21 @@ def test_waiting_threads_share_commits(workers):
     workers.burst("--threads", 16)
     assert all(handle.status().ended for handle in handles)
     assert traces("messages").count("write") < 16 * STEPS / 2
+
+
+@workflow
+def signalled():
+    wait_for_signal("go")
+    mark("woke")
+
+
+def test_on_an_idle_worker_one_commit_delivers_a_signal_and_claims_its_run(workers):
+    handle = signalled.start()
+    workers.start()
+    until(lambda: handle.status() == "waiting")
+    trace("messages", "sending")
+    handle.signal("go")
+    handle.result(30)
+    messages = traces("messages")
+    between = Counter(messages[messages.index("sending") : messages.index("woke")])
+    assert (between["deliver_and_claim"], between["deliver"], between["claim"]) == (1, 0, 0)

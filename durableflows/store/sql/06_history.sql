@@ -229,7 +229,7 @@ BEGIN
         AND NOT EXISTS (SELECT FROM durableflows_inboxitem WHERE run_id = run AND durableflows_steers(kind))
     FOR NO KEY UPDATE;
     IF NOT FOUND THEN
-        RAISE INFO USING ERRCODE = 'DF002', MESSAGE = durableflows_checkpoint(jsonb_build_object(
+        RAISE INFO USING ERRCODE = 'DF005', MESSAGE = durableflows_checkpoint(jsonb_build_object(
             'run', run, 'token', claim_token, 'entries', jsonb_build_array(jsonb_build_object(
                 'position', place, 'kind', step_kind, 'name', step_name, 'status', 'succeeded',
                 'arguments', given, 'digest', given_digest, 'outcome', result, 'attempts', 1, 'setbacks', 0,

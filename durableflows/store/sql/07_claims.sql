@@ -1,14 +1,7 @@
--- What is due. A lane is the ready runs of one queue, workflow and priority. Each is found by one
+-- A lane is the ready runs of one queue, workflow and priority. Each is found, with its oldest run, by one
 -- index descent, so runs that a worker cannot take cost it nothing, however many they are.
-CREATE OR REPLACE FUNCTION durableflows_survey(request jsonb) RETURNS json LANGUAGE plpgsql AS $$
-DECLARE
-    began timestamptz := clock_timestamp();
-    lanes json;
-    timer_at timestamptz;
-    inbox_at timestamptz;
-    admissions boolean;
-    paused_queues text[] := ARRAY(SELECT name FROM durableflows_queue WHERE paused);
-BEGIN
+CREATE OR REPLACE FUNCTION durableflows_lanes()
+RETURNS TABLE (queue text, workflow text, priority smallint, due_at timestamptz) LANGUAGE sql STABLE AS $$
     WITH RECURSIVE lane AS (
         (SELECT queue, workflow, priority, due_at FROM durableflows_work WHERE state = 'ready'
          ORDER BY queue, workflow, priority, due_at LIMIT 1)
@@ -18,15 +11,34 @@ BEGIN
             WHERE state = 'ready' AND (w.queue, w.workflow, w.priority) > (lane.queue, lane.workflow, lane.priority)
             ORDER BY queue, workflow, priority, due_at LIMIT 1) following
     )
+    SELECT * FROM lane
+$$;
+
+-- What is due.
+CREATE OR REPLACE FUNCTION durableflows_survey(request jsonb) RETURNS json LANGUAGE plpgsql AS $$
+DECLARE
+    began timestamptz := clock_timestamp();
+    lanes json;
+    timer_at timestamptz;
+    inbox_at timestamptz;
+    admissions boolean;
+    waking json;
+    paused_queues text[] := ARRAY(SELECT name FROM durableflows_queue WHERE paused);
+BEGIN
     SELECT coalesce(json_agg(json_build_array(queue, workflow, priority, date_part('epoch', due_at))), '[]'),
         (SELECT due_at FROM durableflows_work WHERE state = 'waiting' AND due_at IS NOT NULL ORDER BY due_at LIMIT 1),
         (SELECT due_at FROM durableflows_inboxitem WHERE due_at IS NOT NULL ORDER BY due_at LIMIT 1),
         (SELECT id FROM durableflows_admission ORDER BY id LIMIT 1) IS NOT NULL
     INTO lanes, timer_at, inbox_at, admissions
-    FROM lane WHERE lane.queue <> ALL (paused_queues);
+    FROM durableflows_lanes() lane WHERE lane.queue <> ALL (paused_queues);
+
+    IF inbox_at <= durableflows_now() THEN
+        SELECT json_build_array(queue, workflow, priority) INTO waking FROM durableflows_work
+        WHERE run_id = (SELECT run_id FROM durableflows_inboxitem WHERE due_at IS NOT NULL ORDER BY due_at LIMIT 1);
+    END IF;
 
     RETURN json_build_object(
-        'lanes', lanes, 'timer_at', date_part('epoch', timer_at), 'inbox_at', date_part('epoch', inbox_at),
+        'waking', waking, 'lanes', lanes, 'timer_at', date_part('epoch', timer_at), 'inbox_at', date_part('epoch', inbox_at),
         'admissions', admissions, 'messages', durableflows_needs_relay(), 'paused', paused_queues,
         'now', date_part('epoch', durableflows_now()), 'cost', date_part('epoch', clock_timestamp() - began));
 END $$;
@@ -98,6 +110,14 @@ BEGIN
         PERFORM durableflows_spend_rate(request, cardinality(runs));
     END IF;
     RETURN durableflows_take(worker, runs, unstarted);
+END $$;
+
+-- One commit from a signal to the claim of the run that it wakes.
+CREATE OR REPLACE FUNCTION durableflows_deliver_and_claim(request jsonb) RETURNS json LANGUAGE plpgsql AS $$
+DECLARE
+    delivered jsonb := durableflows_deliver('{}');
+BEGIN
+    RETURN json_build_array(delivered->'ended', durableflows_claim(request));
 END $$;
 
 CREATE OR REPLACE FUNCTION durableflows_suspects(worker durableflows_worker) RETURNS SETOF uuid

@@ -82,22 +82,13 @@ BEGIN
         'now', date_part('epoch', moment),
         'queues', queues,
         'due', ARRAY(
-            WITH RECURSIVE lane AS (
-                (SELECT queue, workflow, priority FROM durableflows_work WHERE state = 'ready'
-                 ORDER BY queue, workflow, priority LIMIT 1)
-                UNION ALL
-                SELECT following.* FROM lane, LATERAL (
-                    SELECT queue, workflow, priority FROM durableflows_work w
-                    WHERE state = 'ready'
-                        AND (w.queue, w.workflow, w.priority) > (lane.queue, lane.workflow, lane.priority)
-                    ORDER BY queue, workflow, priority LIMIT 1) following
-            )
-            SELECT jsonb_build_array(queue, workflow, runs, date_part('epoch', oldest)) FROM lane, LATERAL (
-                SELECT count(*), min(due_at) FROM (
-                    SELECT due_at FROM durableflows_work w
+            SELECT jsonb_build_array(queue, workflow, runs, date_part('epoch', due_at))
+            FROM durableflows_lanes() lane, LATERAL (
+                SELECT count(*) FROM (
+                    SELECT FROM durableflows_work w
                     WHERE state = 'ready'
                         AND (w.queue, w.workflow, w.priority) = (lane.queue, lane.workflow, lane.priority)
-                    ORDER BY due_at LIMIT cap) ready) counted (runs, oldest)),
+                    ORDER BY due_at LIMIT cap) ready) counted (runs)),
         -- Timers stay asleep past their time while no worker runs.
         'overdue', ARRAY(
             SELECT jsonb_build_array(queue, workflow, count(*), date_part('epoch', min(due_at))) FROM (
