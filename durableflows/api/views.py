@@ -141,6 +141,8 @@ class ResultView(Endpoint):
         if given["exact"] and not request.user.has_perm(EXPORT_PERMISSION):
             raise PermissionDenied(f"An exact result needs the permission {EXPORT_PERMISSION}.")
         row = load_run(self.handle(run), given["wait"])
+        if given["exact"] and row.result:
+            record_export(row, who=request.user, via=_VIA)
         result = row.result and codec.stored_to_plain(row.result, redact=not given["exact"])
         body = {"status": row.status, "result": result, "error": showing.describe_error(row.error)}
         return Response(body, 200 if row.ended_at else 202)

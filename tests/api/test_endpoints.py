@@ -23,7 +23,9 @@ def test_a_start_keeps_every_digit_and_hides_secrets(api, flows):
     assert shown.json()["result"] == {"amount": "0.10000000000000000000001", "auth_token": "********"}
     assert "no-store" in shown["Cache-Control"]
     assert b"hush" not in api.get("runs/7/history/").content + api.get("runs/7/result/").content
+    assert not AuditEntry.objects.filter(action="export").exists()
     assert api.get("runs/7/result/", exact="true").json()["result"]["auth_token"] == "tok-hush"
+    assert AuditEntry.objects.filter(action="export").count() == 1
 
 
 def test_an_idempotency_key_makes_a_repeat_harmless(api, flows):
