@@ -91,7 +91,7 @@ def _attempt(execution: Execution, attempt: Attempt) -> None:
         return
 
     if step.atomic:
-        entry.refresh(done)
+        entry.close(EntryStatus.SUCCEEDED, done.outcome, done.ended_at or 0)
         execution.note_written(answer)
         return
     if execution.unwinding:  # a heartbeat found the claim lost

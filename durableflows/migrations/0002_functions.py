@@ -11,7 +11,7 @@ BEGIN
         SELECT oid FROM pg_proc WHERE pronamespace = quote_ident(current_schema())::regnamespace
             AND (starts_with(proname, 'durableflows_') OR proname IN ('enqueue_workflow', 'signal_workflow'))
     LOOP
-        EXECUTE format('DROP FUNCTION %s CASCADE', own);
+        EXECUTE format('DROP ROUTINE %s CASCADE', own);
     END LOOP;
 END $$
 """

@@ -825,28 +825,31 @@ BEGIN
     RETURN answer;
 END $$;
 
--- durableflows_checkpoint() for the usual change, one step that succeeded at once, in one statement.
--- Steering comes as a notice, since the caller reads only the result of the COMMIT that follows.
-CREATE OR REPLACE FUNCTION durableflows_checkpoint_success(
+-- Takes the fence, and sends the steering as a notice: the caller reads only the result of its COMMIT.
+CREATE OR REPLACE FUNCTION durableflows_fence_and_steer(run uuid, token bigint) RETURNS uuid LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE INFO USING ERRCODE = 'DF005',
+        MESSAGE = durableflows_checkpoint(jsonb_build_object('run', run, 'token', token, 'entries', '[]'::jsonb));
+    RETURN run;
+END $$;
+
+-- durableflows_checkpoint() for the usual change, one step that succeeded at once, in half the time.
+CREATE OR REPLACE PROCEDURE durableflows_checkpoint_success(
     run uuid, claim_token bigint, place int, step_kind text, step_name text, given text, given_digest text,
     result text, began float8, ended float8
-) RETURNS void LANGUAGE plpgsql AS $$
+) LANGUAGE plpgsql AS $$
 BEGIN
     INSERT INTO durableflows_workflowstep
         (run_id, position, kind, name, status, arguments, digest, outcome, attempts, started_at, ended_at)
-    SELECT run, place, step_kind, step_name, 'succeeded', given, given_digest, result, 1,
-        to_timestamp(began), to_timestamp(ended)
-    FROM durableflows_work
-    WHERE run_id = run AND token = claim_token AND cancel_reason IS NULL AND NOT pause_wanted
-        AND NOT EXISTS (SELECT FROM durableflows_inboxitem WHERE run_id = run AND durableflows_steers(kind))
-    FOR NO KEY UPDATE;
-    IF NOT FOUND THEN
-        RAISE INFO USING ERRCODE = 'DF005', MESSAGE = durableflows_checkpoint(jsonb_build_object(
-            'run', run, 'token', claim_token, 'entries', jsonb_build_array(jsonb_build_object(
-                'position', place, 'kind', step_kind, 'name', step_name, 'status', 'succeeded',
-                'arguments', given, 'digest', given_digest, 'outcome', result, 'attempts', 1, 'setbacks', 0,
-                'started_at', began, 'ended_at', ended))));
-    END IF;
+    VALUES (
+        coalesce((
+            SELECT run_id FROM durableflows_work
+            WHERE run_id = run AND token = claim_token AND cancel_reason IS NULL AND NOT pause_wanted
+                AND NOT EXISTS (SELECT FROM durableflows_inboxitem WHERE run_id = run AND durableflows_steers(kind))
+            FOR NO KEY UPDATE
+        ), durableflows_fence_and_steer(run, claim_token)),
+        place, step_kind, step_name, 'succeeded', given, given_digest, result, 1,
+        to_timestamp(began), to_timestamp(ended));
 END $$;
 
 -- A run that looked for signals, found none and then ends must look again if one has come since, or may be
@@ -2025,7 +2028,7 @@ BEGIN
             AND proname NOT IN ('durableflows_record', 'durableflows_end', 'durableflows_watch')
     LOOP
         EXECUTE format(
-            'ALTER FUNCTION %s SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off '
+            'ALTER ROUTINE %s SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off '
             'SET jit = off SET plan_cache_mode = force_generic_plan', entry_point);
     END LOOP;
 END $$;

@@ -95,7 +95,7 @@ def checkpoint_and_commit(connection: BaseDatabaseWrapper, change: Json) -> Json
 def first_success_statement(pgconn: pq.abc.PGconn, claim: Claim, done: Entry) -> bytes:
     quote = pq.Escaping(pgconn).escape_literal
     texts = (done.kind, done.name, done.arguments, done.digest, done.outcome)
-    return b"SELECT durableflows_checkpoint_success('%b','%d',%d,%b,'%.6f','%.6f')" % (
+    return b"CALL durableflows_checkpoint_success('%b','%d',%d,%b,'%.6f','%.6f')" % (
         claim.run.encode(),
         claim.token,
         done.position,

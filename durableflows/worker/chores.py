@@ -59,10 +59,6 @@ class Chores:
     def _attempt(self, work: Callable[[], float]) -> float:
         connection = connections[self._database]
         try:
-            is_new = connection.connection is None
-            if is_new and not is_pooled(connection):
-                connection.ensure_connection()
-                wire.detect_dead_peer(connection.connection.pgconn, max(config().LEASE, 5))
             pause = work()
         except Exception as error:
             connection.close()

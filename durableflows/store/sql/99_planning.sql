@@ -11,7 +11,7 @@ BEGIN
             AND proname NOT IN ('durableflows_record', 'durableflows_end', 'durableflows_watch')
     LOOP
         EXECUTE format(
-            'ALTER FUNCTION %s SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off '
+            'ALTER ROUTINE %s SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off '
             'SET jit = off SET plan_cache_mode = force_generic_plan', entry_point);
     END LOOP;
 END $$;
