@@ -34,7 +34,11 @@ SIGNAL_ALLOWANCE = 1.5
 def orders(lab: Lab, sheet: Sheet) -> None:
     """Runs of three atomic ORM steps, beside the peers and the bare writes."""
     guesses = {OURS: 1000, BARE: 1500, "absurd": 450, "dbos": 300, "temporal": 120}
-    rounds(lab, sheet, at_best_threads(lab, sheet, "orders", guesses, also=[DEFAULT_THREADS]))
+    contenders = at_best_threads(lab, sheet, "orders", guesses, also=[DEFAULT_THREADS])
+    rounds(lab, sheet, contenders)
+    # The ratio of these two is nearer to its target than one round is to the next.
+    close = {name: measure for name, measure in contenders.items() if name.partition("@")[0] in (OURS, BARE)}
+    rounds(lab, sheet, close, 2 * lab.options.rounds)
     ours = best_of(sheet, [OURS])
     sheet.compare(
         "3 atomic steps vs the fastest peer", ours, best_of(sheet, WORKFLOW_PEERS), RATE, "at least", 2
