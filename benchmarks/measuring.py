@@ -10,7 +10,6 @@ import psycopg
 
 from benchmarks.jobs import BenchmarkError, Job
 from benchmarks.lab import Lab, Site
-from benchmarks.peers import BARE
 from benchmarks.project.shapes import SHAPES
 from benchmarks.results import Sheet, number, steady_rate
 
@@ -141,7 +140,7 @@ def at_best_threads(
         trial = partial(measure, runs=runs_for(lab, guesses[engine], TRIAL_SECONDS))
         rates = try_threads(sheet, engine, lab.options.threads, RATE, trial)
         for threads, rate in rates.items():
-            if rate == max(rates.values()) or (threads in also and engine != BARE):
+            if rate == max(rates.values()) or threads in also:
                 contenders[label(engine, threads)] = partial(measure, threads, runs_for(lab, rate))
     return contenders
 
