@@ -16,9 +16,6 @@ from durableflows.worker.outages import log
 from durableflows.worker.process import WorkerProcess, start_service
 from durableflows.worker.setup import Setup
 
-# At Python's default, the objects of the runs under way are enough to set off one collection after another.
-GC_THRESHOLD = 10_000
-
 
 @dataclass
 class Child:
@@ -44,7 +41,6 @@ def live(setup: Setup, worker: str, line: socket.socket, *, alone: bool) -> NoRe
     status = 70
     try:
         gc.freeze()  # the collector then skips all of Django, and its pages stay shared
-        gc.set_threshold(GC_THRESHOLD)
         process = WorkerProcess(setup, worker)
         # The handler must take no lock that the interrupted main thread could be holding.
         signal.signal(signal.SIGTERM, lambda *_: start_service(process.stop))
