@@ -16,6 +16,9 @@ from durableflows.worker.outages import log
 from durableflows.worker.process import WorkerProcess, start_service
 from durableflows.worker.setup import Setup
 
+# By default each batch of claims sets off a collection. Full ones stay as frequent, so garbage does not linger.
+GC_THRESHOLDS = (4000, 1, 6)
+
 
 @dataclass
 class Child:
@@ -41,6 +44,7 @@ def live(setup: Setup, worker: str, line: socket.socket, *, alone: bool) -> NoRe
     status = 70
     try:
         gc.freeze()  # the collector then skips all of Django, and its pages stay shared
+        gc.set_threshold(*GC_THRESHOLDS)
         process = WorkerProcess(setup, worker)
         # The handler must take no lock that the interrupted main thread could be holding.
         signal.signal(signal.SIGTERM, lambda *_: start_service(process.stop))

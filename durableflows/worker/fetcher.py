@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 
 MAX_CLAIM = 128
 # Runs are claimed ahead of a free thread only as far as recent speed says they will start this soon.
-AHEAD_SECONDS = 0.08
-MAX_AHEAD = 64
-STALE_CLAIM = 0.25
+AHEAD_SECONDS = 0.15
+MAX_AHEAD = 96
+STALE_CLAIM = 0.4
 # A hint may have been skipped while another was on its way, so look again this soon, then ever later.
 FIRST_LOOK_AGAIN = 0.01
 SATURATED_LOOK = 0.1

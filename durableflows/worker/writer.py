@@ -14,7 +14,7 @@ from durableflows.worker.outages import Outage, log
 
 MAX_BATCH_BYTES = 16 * 1024 * 1024
 # No thread waits for a release or an ending, so on a busy worker they gather this long.
-LINGER = 0.05
+LINGER = 0.1
 # An ending that met a sender's open transaction is tried again this often.
 ENDING_RETRY = 0.05
 SLOW = 0.5
