@@ -130,7 +130,9 @@ def test_no_hot_statement_reads_other_runs(db, statistics):
 
     session = MeasuringSession()
     life_of_a_run(session)
-    assert {"start", "survey", "claim", "checkpoint", "write", "deliver_and_claim", "admit"} <= set(session.read)
+    assert {"start", "survey", "claim", "checkpoint", "write", "deliver_and_claim", "admit"} <= set(
+        session.read
+    )
     assert {name: rows for name, rows in session.read.items() if rows > 200} == {}
 
 
