@@ -54,6 +54,10 @@ def _what_failed(run: WorkflowRun) -> tuple[int | None, set[int]]:
 def act_after_failure(run: WorkflowRun) -> WorkflowStep | None:
     """The first thing that a failed run went on to do. If there is one, it cannot be retried."""
     position, _ = _what_failed(run)
+    return _act_after(run, position)
+
+
+def _act_after(run: WorkflowRun, position: int | None) -> WorkflowStep | None:
     history = current_history(run).only("position", "kind", "name")
     if position is None:
         return history.filter(kind=EntryKind.COMPENSATION).first()
@@ -61,14 +65,14 @@ def act_after_failure(run: WorkflowRun) -> WorkflowStep | None:
 
 
 def _retry(database: str, run: WorkflowRun) -> None:
-    if acted := act_after_failure(run):
+    position, failed_children = _what_failed(run)
+    if acted := _act_after(run, position):
         raise Refused(
             f"Run {run} went on to {acted.kind} {acted.name} after it failed, so it cannot continue from there. "
             "Fork it from an earlier step, or start a new run."
         )
 
     history = current_history(run)
-    position, failed_children = _what_failed(run)
     cut_short = Q(status=EntryStatus.WAITING) | Q(status=EntryStatus.CANCELLED, ended_at__gte=run.ended_at)
     # A join on `child` would hide the entries whose run has been deleted.
     own_children = WorkflowRun.objects.using(database).filter(parent=run, detached=False)
