@@ -9,6 +9,7 @@ from tests.support.probes import open_gate, reached, traces, until
 COMMITS = {
     "claim": rb'durableflows_claim\(.*"tour"',
     "atomic step": rb"durableflows_checkpoint_success\(.*COMMIT",
+    "atomic step with other entries": rb"durableflows_checkpoint\(.*COMMIT",
     "plain step": rb'durableflows_write\(.*\.count"',
     "child start": rb'durableflows_write\(.*"start"',
     "signal consumed": rb'"consumed"',
@@ -51,6 +52,7 @@ def test_a_half_open_listener_is_replaced_while_polling_carries_on(site, proxy):
         pytest.param(rb"durableflows_look_around\(", id="supervisor"),
         pytest.param(rb"BEGIN;", id="begin"),
         pytest.param(rb"durableflows_checkpoint_success\(", id="commit"),
+        pytest.param(rb"durableflows_checkpoint\(", id="commit with other entries"),
     ],
 )
 def test_a_half_open_connection_is_replaced(site, proxy, request_sent):
