@@ -16,7 +16,7 @@ STEERED = "DF005"
 
 
 class StepBlock(transaction.Atomic):
-    """atomic() for a body that commits by itself, in a third of the time. Any mishap takes Django's own path."""
+    """A cheaper atomic(), for a body that commits by itself. Any mishap takes Django's own path."""
 
     def __init__(self, connection: BaseDatabaseWrapper) -> None:
         super().__init__(connection.alias, savepoint=True, durable=False)

@@ -106,9 +106,8 @@ class WorkerProcess:
             "enlist", setup.scope() | about | {"version": setup.version, "lease": config().LEASE}
         )
         with suppress(psycopg.Error):
-            self.is_direct = (
-                self._writing.is_direct()
-            )  # which also connects it, before steps can fill the server
+            # Asking also connects the writer, before steps can fill the server.
+            self.is_direct = self._writing.is_direct()
         start_service(self._watchdog.run)
 
     def run_one_suspect(self) -> None:
