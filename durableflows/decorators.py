@@ -60,7 +60,7 @@ class Workflow(_Startable[P, R]):
             )
         if self.options.key is not None:
             return self.start(*args, **kwargs).result()
-        result: R = children.call_child(execution, self, starts.encode_input(self, args, kwargs).text)
+        result: R = children.call_child(execution, self, starts.encode_arguments(self, args, kwargs))
         return result
 
     def using(self, **options: Unpack[StartOptions]) -> Self:
@@ -73,7 +73,7 @@ class Step(_Startable[P, R]):
         result: R
         if execution is not None:
             result = execution.outcome_of(
-                steps.call_step(execution, self, starts.encode_input(self, args, kwargs).text)
+                steps.call_step(execution, self, starts.encode_arguments(self, args, kwargs))
             )
         elif self.atomic:
             with transaction.atomic(database_for(self.options.database)):
@@ -93,7 +93,7 @@ class Step(_Startable[P, R]):
         execution = current_execution(f"{self.name}.map()")
         if limit is not None and (type(limit) is not int or limit < 1):
             raise InvalidValue(f"limit must be a whole number of 1 or more; got {limit!r}.", "limit")
-        calls = [starts.encode_input(self, (item,), {}).text for item in items]
+        calls = [starts.encode_arguments(self, (item,), {}) for item in items]
         return children.map_step(execution, self, calls, limit)
 
 

@@ -1,25 +1,23 @@
 """An atomic step's transaction: its ORM writes and its checkpoint, as one commit."""
 
-from django.db import connections
+from django.db.backends.base.base import BaseDatabaseWrapper
 
 from durableflows.engine.announcements import log
 from durableflows.engine.attempt import Attempt
 from durableflows.engine.execution import Execution
 from durableflows.exceptions import Cancelled
-from durableflows.statuses import EntryStatus
 from durableflows.store import transactions, wire
-from durableflows.store.records import Entry, Json
+from durableflows.store.records import Json
 
 
-def run_atomically(execution: Execution, attempt: Attempt) -> tuple[Entry, Json]:
-    """Returns the entry as it was committed, and the checkpoint's answer."""
-    host, entry = execution.host, attempt.entry
-    connection = connections[host.database]
-    committed: list[bool] = []
+def run_atomically(
+    execution: Execution, attempt: Attempt, connection: BaseDatabaseWrapper
+) -> tuple[str, float, Json]:
+    """Returns the outcome and its time as they were committed, and the checkpoint's answer."""
+    host = execution.host
     try:
         with host.atomic(connection):
             host.begin(connection, attempt)
-            connection.on_commit(lambda: committed.append(True))
             try:
                 outcome = attempt.perform()
             except Exception as error:
@@ -31,23 +29,10 @@ def run_atomically(execution: Execution, attempt: Attempt) -> tuple[Entry, Json]
                 if attempt.given_up:
                     raise Cancelled(f"This attempt of {attempt.step.name} has been given up.")
                 attempt.committing = True
-            # A copy, since the commit may yet fail, as on a deferred foreign key.
-            done = Entry(
-                entry.position,
-                entry.kind,
-                entry.name,
-                EntryStatus.SUCCEEDED,
-                entry.arguments,
-                entry.digest,
-                outcome,
-                attempts=entry.attempts + 1,
-                started_at=entry.started_at,
-                ended_at=execution.claim.now(),
-                recorded=entry.recorded,
-            )
-            answer = host.commit_step(connection, execution, done)
+            ended_at = execution.claim.now()
+            answer = host.commit_step(connection, execution, attempt, outcome, ended_at)
     except Exception:
-        if not committed:
+        if not attempt.committed:
             raise
         log.exception("An on_commit hook of step %s failed. The step itself is committed.", attempt.step.name)
-    return done, answer
+    return outcome, ended_at, answer

@@ -73,8 +73,7 @@ class Attempt:
         self.tag = ""  # of its transaction
         # Giving an attempt up and recording anything for it exclude each other.
         self.lock = threading.Lock()
-        self.given_up = False
-        self.committing = False
+        self.given_up = self.committing = self.committed = False
         self._beats_spent_until = 0.0
         self._info: StepInfo | None = None
 
@@ -119,11 +118,8 @@ class Attempt:
         )
 
     def _call(self, execution: Execution) -> str:
-        step, database = self.step, execution.host.database
-        lock = step.atomic and step.options.lock
-        args, kwargs = codec.decode_call(
-            self.arguments, lambda model, pk: load_row(database, model, pk, lock=lock)
-        )
+        step = self.step
+        args, kwargs = codec.decode_call(self.arguments, self._load_row)
         self.arguments_loaded = True
         function = execution.host.function_of(step)
         if step.is_async and function is step.function:
@@ -132,8 +128,15 @@ class Attempt:
             result = function(*args, **kwargs)
         rows: list[Model] = []
         outcome = codec.encode(result, "result", rows)
-        starts.require_rows_in(database, rows)
+        if rows:
+            starts.require_rows_in(execution.host.database, rows)
         return outcome
+
+    def _load_row(self, model: type[Model], pk: Any) -> Model:
+        assert self.execution is not None
+        return load_row(
+            self.execution.host.database, model, pk, lock=self.step.atomic and self.step.options.lock
+        )
 
     async def _await(self, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
         """Unlike a thread, a coroutine can be stopped at its timeout."""

@@ -157,7 +157,7 @@ def continue_as_new(*args: Any, **kwargs: Any) -> NoReturn:
     """Starts the function over with these arguments and an empty history, as the same run."""
     execution = current_execution("continue_as_new()")
     definition = execution.definition
-    given = starts.encode_input(definition, args, kwargs).text
+    given = starts.encode_arguments(definition, args, kwargs)
     entry = execution.enter(EntryKind.CONTINUATION, "continue_as_new", given, definition.function)
     if entry.recorded:  # only a replay of an earlier history gets here
         execution.require_live()

@@ -184,6 +184,8 @@ class Execution:
             self.block(error)
 
     def note_written(self, answer: Json) -> None:
+        if not (answer or self.unwritten or self.effects):
+            return
         children = iter(answer.get("children") or ())
         for entry in self.unwritten.values():
             entry.recorded = True

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from asgiref.sync import AsyncToSync
-from django.db import DatabaseError, transaction
+from django.db import DatabaseError, connections, transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 
 from durableflows.engine import announcements
 from durableflows.registry import Definition
 from durableflows.store import beginning, history, wire
-from durableflows.store.records import Claim, Entry, Json
+from durableflows.store.records import Claim, Json
 from durableflows.store.sessions import DjangoSession, Session
 
 if TYPE_CHECKING:
@@ -87,17 +87,28 @@ class Host:
         """Runs an attempt that has a time limit. A thread cannot give itself up, so here none applies."""
         return work()
 
+    def step_connection(self) -> BaseDatabaseWrapper:
+        return connections[self.database]
+
     def atomic(self, connection: BaseDatabaseWrapper) -> transaction.Atomic:
         return transaction.atomic(self.database)
 
     def begin(self, connection: BaseDatabaseWrapper, attempt: "Attempt") -> None:
+        connection.on_commit(lambda: setattr(attempt, "committed", True))  # ahead of the step's own hooks
         isolation = attempt.step.options.isolation
         if isolation and not connection.savepoint_ids:
             beginning.set_isolation(connection, isolation)
 
-    def commit_step(self, connection: BaseDatabaseWrapper, execution: "Execution", done: Entry) -> Json:
+    def commit_step(
+        self,
+        connection: BaseDatabaseWrapper,
+        execution: "Execution",
+        attempt: "Attempt",
+        outcome: str,
+        now: float,
+    ) -> Json:
         """Writes an atomic step's checkpoint, as the last statement of its transaction."""
-        return self.commit(connection, execution.change(done))
+        return self.commit(connection, execution.change(attempt.entry.as_succeeded(outcome, now)))
 
     def commit(self, connection: BaseDatabaseWrapper, change: Json) -> Json:
         answer: Json = DjangoSession(self.database).call("checkpoint", change)

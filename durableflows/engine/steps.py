@@ -32,7 +32,8 @@ def call_step(execution: Execution, step: Definition, arguments: str, kind: str 
     entry = execution.enter(kind, step.name, arguments if options.record_args else None, step.function)
     shielded = kind == EntryKind.COMPENSATION
     while True:
-        replay_events(execution)
+        if entry.recorded:  # or else nothing follows it
+            replay_events(execution)
         if entry.child is not None or entry.start is not None:
             entry.child_is_step = True
             children.await_child(execution, entry, shielded=shielded)
@@ -80,18 +81,18 @@ def _attempt(execution: Execution, attempt: Attempt) -> None:
         ):
             execution.flush()
 
-    started_at = execution.claim.now()
     try:
         if step.atomic:
-            done, answer = _in_step(execution, attempt, partial(run_atomically, execution, attempt))
+            work = partial(run_atomically, execution, attempt, execution.host.step_connection())
+            outcome, ended_at, answer = _in_step(execution, attempt, work)
         else:
             outcome = _in_step(execution, attempt, attempt.perform)
     except (Exception, SystemExit, asyncio.CancelledError) as error:
-        _failed(execution, attempt, error, started_at)
+        _failed(execution, attempt, error)
         return
 
     if step.atomic:
-        entry.close(EntryStatus.SUCCEEDED, done.outcome, done.ended_at or 0)
+        entry.close(EntryStatus.SUCCEEDED, outcome, ended_at)
         execution.note_written(answer)
         return
     if execution.unwinding:  # a heartbeat found the claim lost
@@ -117,7 +118,7 @@ def _in_step(execution: Execution, attempt: Attempt, work: Callable[[], T]) -> T
         EXECUTION.reset(hidden)
 
 
-def _failed(execution: Execution, attempt: Attempt, error: BaseException, started_at: float) -> None:
+def _failed(execution: Execution, attempt: Attempt, error: BaseException) -> None:
     step, entry = attempt.step, attempt.entry
     execution.host.recover_connections(error)
     if execution.unwinding:
@@ -131,7 +132,7 @@ def _failed(execution: Execution, attempt: Attempt, error: BaseException, starte
     if not isinstance(error, Exception):  # so that replaying it cannot end the thread
         cause, error = error, RuntimeError(f"Step {step.name} raised {error!r}.")
         error.__cause__ = cause
-    _record_failure(execution, attempt, error, started_at)
+    _record_failure(execution, attempt, error, execution.claim.time_of(attempt.began))
 
 
 def _is_setback(attempt: Attempt, error: BaseException) -> bool:

@@ -5,11 +5,10 @@ from typing import Any, Self
 import psycopg
 from django.db.backends.base.base import BaseDatabaseWrapper
 from django.db.backends.postgresql.base import Cursor
-from psycopg.pq import TransactionStatus
 
 from durableflows.store import wire
+from durableflows.store.notes import notes_of
 
-_BEGUN = "durableflows_begun"  # on the driver: how many transactions, since begun() last asked
 # Django's default. Server-side binding takes one statement at a time, and a tracer has its own class.
 _REPLACEABLE: tuple[type, ...] = (Cursor,)
 
@@ -31,20 +30,23 @@ class BeginningCursor(Cursor, psycopg.ClientCursor[Any]):
 
     def execute(self, query: Any, params: Any = None, **options: Any) -> Self:
         driver = self.connection
-        if (
-            driver.autocommit
-            or driver.pgconn.transaction_status != TransactionStatus.IDLE
-            or driver.pgconn.pipeline_status
-            or not (isinstance(query, str) and driver.read_only is driver.deferrable is None)
-        ):
+        pgconn = driver.pgconn
+        if driver.autocommit or pgconn.pipeline_status:
             return super().execute(query, params, **options)
-        driver._autocommit = True  # holds back psycopg's BEGIN; the public setter could not undo it
-        try:
-            super().execute(begin_statement(driver) + query, params, **options)
-        finally:
-            driver._autocommit = False
-        _note_begun(driver)
-        self.nextset()
+        notes = notes_of(driver)
+        if notes.finds_open(pgconn) or not (
+            isinstance(query, str) and driver.read_only is driver.deferrable is None
+        ):
+            super().execute(query, params, **options)
+        else:
+            driver._autocommit = True  # holds back psycopg's BEGIN; the public setter could not undo it
+            try:
+                super().execute(begin_statement(driver) + query, params, **options)
+            finally:
+                driver._autocommit = False
+            self.nextset()
+        notes.begun = True
+        notes.finds_open(pgconn)  # this statement may have been a COMMIT
         return self
 
 
@@ -65,20 +67,9 @@ def begin(connection: BaseDatabaseWrapper, tag: str, isolation: str | None) -> N
     statements = f"{begin_statement(driver, isolation)}SET LOCAL application_name='{tag}'"
     with connection.wrap_database_errors:
         wire.exchange(driver.pgconn, statements.encode(), None)
-    _note_begun(driver)
+    notes_of(driver).begun = True
 
 
 def set_isolation(connection: BaseDatabaseWrapper, isolation: str) -> None:
     with connection.cursor() as cursor:
         cursor.execute(f"SET TRANSACTION ISOLATION LEVEL {isolation}")
-
-
-def _note_begun(driver: psycopg.Connection[Any]) -> None:
-    setattr(driver, _BEGUN, getattr(driver, _BEGUN, 0) + 1)
-
-
-def begun(driver: psycopg.Connection[Any]) -> int:
-    """The transactions that were begun here since the last call."""
-    count: int = getattr(driver, _BEGUN, 0)
-    setattr(driver, _BEGUN, 0)
-    return count

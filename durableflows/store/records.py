@@ -40,6 +40,22 @@ class Entry:
     def close(self, status: EntryStatus, outcome: str | None, now: float) -> None:
         self.status, self.outcome, self.ended_at = status, outcome, now
 
+    def as_succeeded(self, outcome: str, now: float) -> "Entry":
+        """A copy, for a commit that may yet fail, as on a deferred foreign key."""
+        return Entry(
+            self.position,
+            self.kind,
+            self.name,
+            EntryStatus.SUCCEEDED,
+            self.arguments,
+            self.digest,
+            outcome,
+            attempts=self.attempts + 1,
+            started_at=self.started_at,
+            ended_at=now,
+            recorded=self.recorded,
+        )
+
     def refresh(self, stored: "Entry") -> None:
         for name in _PROGRESS:
             setattr(self, name, getattr(stored, name))
@@ -93,6 +109,10 @@ class Claim:
     def now(self) -> float:
         """The database's time, whatever this host's clock says."""
         return self.claimed_at + (time.monotonic() - self.received_at)
+
+    def time_of(self, moment: float) -> float:
+        """The database's time at a reading of time.monotonic()."""
+        return self.claimed_at + (moment - self.received_at)
 
     def change(self, **parts: Any) -> Json:
         return {"run": self.run, "token": self.token, "entries": [], **parts}

@@ -66,13 +66,19 @@ def bind(definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any])
         raise InvalidArguments(f"{definition.name}{definition.signature}: {error}.") from None
 
 
-def encode_input(definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Input:
+def encode_arguments(
+    definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any], rows: list[Model] | None = None
+) -> str:
     if kwargs or len(args) not in definition.fitting_counts:
         bind(definition, args, kwargs)
         if not kwargs:
             definition.fitting_counts.add(len(args))
+    return codec.encode_call(args, kwargs, rows)
+
+
+def encode_input(definition: Definition, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Input:
     rows: list[Model] = []
-    return Input(codec.encode_call(args, kwargs, rows), rows, args, kwargs)
+    return Input(encode_arguments(definition, args, kwargs, rows), rows, args, kwargs)
 
 
 def start_request(definition: Definition, inputs: list[list[Any]], context: str | None) -> Json:

@@ -1,18 +1,17 @@
 """An atomic step's transaction, and its checkpoint and commit as a single round trip."""
 
-import json
 from types import TracebackType
+from typing import Any
 
+import psycopg
 from django.db import transaction
 from django.db.backends.base.base import BaseDatabaseWrapper
 from psycopg import pq
-from psycopg.errors import Diagnostic
 
 from durableflows.exceptions import UsageError
 from durableflows.store import beginning, wire
+from durableflows.store.notes import Notes, notes_of
 from durableflows.store.records import Claim, Entry, Json
-
-STEERED = "DF005"
 
 
 class StepBlock(transaction.Atomic):
@@ -25,21 +24,22 @@ class StepBlock(transaction.Atomic):
 
     def __enter__(self) -> None:
         connection = self._connection
-        connection.close_if_health_check_failed()
+        if not connection.health_check_done:
+            connection.close_if_health_check_failed()
         driver = connection.connection
         self._is_usual = (
             driver is not None
             and connection.autocommit
+            and driver._autocommit  # private, but the public setter costs as much as all the rest here
             and driver.pgconn.transaction_status == pq.TransactionStatus.IDLE
         )
         if self._is_usual:
-            driver.set_autocommit(False)
-            connection.autocommit = connection.needs_rollback = False
+            driver._autocommit = connection.autocommit = connection.needs_rollback = False
             connection.in_atomic_block = connection.commit_on_exit = True
             connection.atomic_blocks.append(self)
         else:
             super().__enter__()
-        beginning.begun(connection.connection)
+        notes_of(connection.connection).clear()
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
@@ -49,10 +49,10 @@ class StepBlock(transaction.Atomic):
             super().__exit__(kind, error, trace)
             return
         connection.atomic_blocks.pop()
-        connection.connection.set_autocommit(True)
-        connection.autocommit = True
+        connection.connection._autocommit = connection.autocommit = True
         connection.in_atomic_block = connection.errors_occurred = False
-        connection.run_and_clear_commit_hooks()
+        if connection.run_on_commit:
+            connection.run_and_clear_commit_hooks()
 
 
 def require_connected(connection: BaseDatabaseWrapper) -> None:
@@ -74,51 +74,48 @@ def require_committable(connection: BaseDatabaseWrapper, step: str) -> None:
         )
 
 
-def _committing(connection: BaseDatabaseWrapper, checkpoint: bytes) -> bytes:
+def _committing(driver: psycopg.Connection[Any], notes: Notes, checkpoint: bytes) -> bytes:
     """If the checkpoint raises, the server skips the COMMIT. A frozen worker cannot stop between them."""
-    driver = connection.connection
-    is_open = driver.pgconn.transaction_status != pq.TransactionStatus.IDLE
-    if beginning.begun(driver) > is_open:
+    is_open = notes.finds_open(driver.pgconn)
+    if notes.ended_early:
         raise UsageError("An atomic step ended its own transaction. Leave COMMIT and ROLLBACK to the engine.")
     opening = b"" if is_open else beginning.begin_statement(driver).encode()  # the step made no query
     return b"%b%b;COMMIT" % (opening, checkpoint)
 
 
 def checkpoint_and_commit(connection: BaseDatabaseWrapper, change: Json) -> Json:
-    pgconn = connection.connection.pgconn
+    driver = connection.connection
     with connection.wrap_database_errors:
-        checkpoint = wire.call_statement(pgconn, "checkpoint", wire.dumps(change))
-        answer: Json = wire.exchange(pgconn, _committing(connection, checkpoint), None)
+        checkpoint = wire.call_statement(driver.pgconn, "checkpoint", wire.dumps(change))
+        answer: Json = wire.exchange(driver.pgconn, _committing(driver, notes_of(driver), checkpoint), None)
     return answer
 
 
-def first_success_statement(pgconn: pq.abc.PGconn, claim: Claim, done: Entry) -> bytes:
+def first_success_statement(
+    pgconn: pq.abc.PGconn, claim: Claim, entry: Entry, outcome: str, ended_at: float
+) -> bytes:
     quote = pq.Escaping(pgconn).escape_literal
-    texts = (done.kind, done.name, done.arguments, done.digest, done.outcome)
-    return b"CALL durableflows_checkpoint_success('%b','%d',%d,%b,'%.6f','%.6f')" % (
+    return b"CALL durableflows_checkpoint_success('%b','%d',%d,'%b',%b,%b,%b,%b,'%.6f','%.6f')" % (
         claim.run.encode(),
         claim.token,
-        done.position,
-        b",".join([b"NULL" if text is None else quote(text.encode()) for text in texts]),
-        done.started_at,
-        done.ended_at or 0,
+        entry.position,
+        entry.kind.encode(),
+        quote(entry.name.encode()),
+        b"NULL" if entry.arguments is None else quote(entry.arguments.encode()),
+        b"NULL" if entry.digest is None else quote(entry.digest.encode()),
+        quote(outcome.encode()),
+        entry.started_at,
+        ended_at,
     )
 
 
-def commit_first_success(connection: BaseDatabaseWrapper, claim: Claim, done: Entry) -> Json:
+def commit_first_success(
+    connection: BaseDatabaseWrapper, claim: Claim, entry: Entry, outcome: str, ended_at: float
+) -> Json:
     """The usual change, at half the cost: one step, which succeeded at once."""
     driver = connection.connection
-    answer: Json = {}
-
-    def note_steering(notice: Diagnostic) -> None:
-        if notice.sqlstate == STEERED:
-            answer.update(json.loads(notice.message_primary or ""))
-
-    driver.add_notice_handler(note_steering)
-    try:
-        with connection.wrap_database_errors:
-            checkpoint = first_success_statement(driver.pgconn, claim, done)
-            wire.execute(driver.pgconn, _committing(connection, checkpoint))
-    finally:
-        driver.remove_notice_handler(note_steering)
-    return answer
+    notes = notes_of(driver)
+    with connection.wrap_database_errors:
+        checkpoint = first_success_statement(driver.pgconn, claim, entry, outcome, ended_at)
+        wire.execute(driver.pgconn, _committing(driver, notes, checkpoint))
+    return notes.steering

@@ -13,7 +13,7 @@ from durableflows.engine.attempt import Attempt
 from durableflows.engine.execution import Execution
 from durableflows.engine.host import Host
 from durableflows.store import beginning, transactions, wire
-from durableflows.store.records import Claim, Entry, Json
+from durableflows.store.records import Claim, Json
 from durableflows.worker import lending
 from durableflows.worker.pool import WARM_SECONDS, Seat
 
@@ -64,6 +64,10 @@ class WorkerHost(Host):
         self.claim = resumed
         return resumed
 
+    def step_connection(self) -> BaseDatabaseWrapper:
+        assert self.connections is not None
+        return self.connections[self.database]
+
     def atomic(self, connection: BaseDatabaseWrapper) -> transactions.StepBlock:
         return transactions.StepBlock(connection)
 
@@ -76,10 +80,23 @@ class WorkerHost(Host):
                 connection, attempt.tag or f"{process.tag}#{driver.pgconn.backend_pid}", isolation
             )
 
-    def commit_step(self, connection: BaseDatabaseWrapper, execution: Execution, done: Entry) -> Json:
-        if done.recorded or execution.unwritten or execution.effects:
-            return transactions.checkpoint_and_commit(connection, execution.change(done))
-        return transactions.commit_first_success(connection, execution.claim, done)
+    def commit_step(
+        self,
+        connection: BaseDatabaseWrapper,
+        execution: Execution,
+        attempt: Attempt,
+        outcome: str,
+        now: float,
+    ) -> Json:
+        entry = attempt.entry
+        if entry.recorded or execution.unwritten or execution.effects:
+            answer = transactions.checkpoint_and_commit(
+                connection, execution.change(entry.as_succeeded(outcome, now))
+            )
+        else:
+            answer = transactions.commit_first_success(connection, execution.claim, entry, outcome, now)
+        attempt.committed = True
+        return answer
 
     def recover_connections(self, error: BaseException) -> None:
         if self.connections is not None and wire.needs_new_connection(error):

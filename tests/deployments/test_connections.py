@@ -63,6 +63,16 @@ def test_a_half_open_connection_is_replaced(site, proxy, request_sent):
     assert "lease lapse" not in site.started[0].output
 
 
+@pytest.mark.deployment
+def test_a_connection_that_goes_half_open_at_a_tagged_begin_is_replaced(site, proxy):
+    silenced = proxy.on(rb"SET LOCAL application_name", Link.go_silent)
+    site.start("isolated", "once")
+    site.worker()
+    site.settle()
+    assert silenced.is_set()
+    assert site.sql("SELECT run FROM app_row") == ["once"]
+
+
 def test_a_step_whose_connection_dies_silently_is_freed_at_both_ends(site, proxy):
     """Each deposit holds a lock that its next attempt needs. The slow query is not to be taken for dead."""
     faults = {"atomic": Link.go_silent, "plain": Link.go_silent, "stranded": Link.strand}

@@ -67,6 +67,12 @@ def slow_query(seconds):
         cursor.execute("SELECT pg_sleep(%s)", [seconds])
 
 
+@atomic_step(name="isolated", isolation="repeatable read")
+def isolated(run):
+    """An isolation level gives it a BEGIN of its own."""
+    Row.objects.create(run=run)
+
+
 @atomic_step
 def write_slowly(run):
     Row.objects.create(run=run)

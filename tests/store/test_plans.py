@@ -73,7 +73,7 @@ def life_of_a_run(session):
     done = Entry(0, "step", "a", "succeeded", outcome="1", ended_at=1, recorded=False)
     session.call("checkpoint", parent.change(entries=[done.as_json()]))
     success = transactions.first_success_statement(
-        connection.connection.pgconn, parent, replace(done, position=2)
+        connection.connection.pgconn, parent, replace(done, position=2), "1", 1
     )
     session.measure("checkpoint_success", connection.connection.execute, success)
     started = Entry(1, "child", "b", recorded=False, start=request(child, parent=parent.run))

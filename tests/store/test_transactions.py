@@ -45,7 +45,7 @@ def block():
 
 
 def commit_first_success(claimed, done=DONE):
-    return transactions.commit_first_success(connection, claimed, done)
+    return transactions.commit_first_success(connection, claimed, done, done.outcome, done.ended_at)
 
 
 def commit_in_general(claimed, done=DONE):
@@ -189,6 +189,37 @@ def test_a_step_that_ends_its_own_transaction_is_not_recorded(driver, commit, st
     assert not WorkflowStep.objects.exists()
 
 
+def start_a_run(driver):
+    owned.start()
+
+
+@pytest.mark.parametrize("write", [*FIRST_WRITES, start_a_run])
+@pytest.mark.parametrize("goes_on", [False, True])
+def test_a_step_that_commits_is_found_out_however_it_began(driver, write, goes_on):
+    _, claimed = claim()
+    with pytest.raises(UsageError, match="ended its own transaction"), block():
+        write(driver)
+        connection.cursor().execute("COMMIT")
+        if goes_on:
+            write(driver)
+        commit_first_success(claimed)
+    assert not WorkflowStep.objects.exists()
+
+
+def test_what_one_step_did_or_heard_is_not_held_against_the_next(driver):
+    handle, cancelled = claim()
+    _, claimed = claim()
+    handle.cancel("stop")
+    with block():
+        assert commit_first_success(cancelled)["cancel"] == "stop"
+    with pytest.raises(UsageError), block():
+        Row.objects.create(run="a")
+        driver.commit()
+        commit_first_success(claimed)
+    with block():
+        assert commit_first_success(claimed) == {}
+
+
 @both_commits
 @pytest.mark.parametrize("done", [DONE, replace(DONE, arguments=None, digest=None)])
 @pytest.mark.parametrize(
@@ -231,6 +262,6 @@ def test_steering_is_heard_on_a_connection_that_mutes_notices(driver):
 def test_the_checkpoint_holds_the_fence_until_it_commits(driver, other_connection):
     _, claimed = claim()
     with transaction.atomic():
-        driver.execute(transactions.first_success_statement(driver.pgconn, claimed, DONE))
+        driver.execute(transactions.first_success_statement(driver.pgconn, claimed, DONE, "1", 1))
         with pytest.raises(psycopg.errors.LockNotAvailable):
             other_connection.execute(f"SELECT FROM {Work._meta.db_table} FOR NO KEY UPDATE NOWAIT")

@@ -222,10 +222,11 @@ BEGIN
 END $$;
 
 -- durableflows_checkpoint() for the usual change, one step that succeeded at once, in half the time.
+-- Each setting costs time on every call, so it has only the two that keep its plan on the indexes.
 CREATE OR REPLACE PROCEDURE durableflows_checkpoint_success(
     run uuid, claim_token bigint, place int, step_kind text, step_name text, given text, given_digest text,
     result text, began float8, ended float8
-) LANGUAGE plpgsql AS $$
+) LANGUAGE plpgsql SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
     INSERT INTO durableflows_workflowstep
         (run_id, position, kind, name, status, arguments, digest, outcome, attempts, started_at, ended_at)

@@ -7,7 +7,7 @@ BEGIN
     FOR entry_point IN
         SELECT oid FROM pg_proc
         WHERE pronamespace = quote_ident(current_schema())::regnamespace AND starts_with(proname, 'durableflows_')
-            AND (oidvectortypes(proargtypes) = 'jsonb' OR proname = 'durableflows_checkpoint_success')
+            AND oidvectortypes(proargtypes) = 'jsonb'
             AND proname NOT IN ('durableflows_record', 'durableflows_end', 'durableflows_watch')
     LOOP
         EXECUTE format(
