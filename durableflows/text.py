@@ -7,10 +7,14 @@ from datetime import UTC, datetime
 from durableflows.exceptions import InvalidValue
 
 
+def escaped(text: str) -> str:
+    """With NUL and lone surrogates spelt out: neither a text column nor jsonb takes them."""
+    return text.encode("utf-8", "backslashreplace").decode().replace("\0", "\\x00")
+
+
 def storable(text: str, limit: int = 2000) -> str:
-    """Any text, shortened and with what PostgreSQL refuses spelt out."""
-    shortened = text if len(text) <= limit else text[: limit - 1] + "…"
-    return shortened.encode("utf-8", "backslashreplace").decode().replace("\0", "\\x00")
+    """Any text, shortened and escaped."""
+    return escaped(text if len(text) <= limit else text[: limit - 1] + "…")
 
 
 def is_storable(text: str, limit: int = 255) -> bool:

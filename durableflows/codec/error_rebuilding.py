@@ -19,10 +19,10 @@ from durableflows.codec.error_recording import (
     shortened,
     slots_of,
     state_of,
-    storable,
     text_of,
 )
 from durableflows.exceptions import RecordedError, UndecodableValue
+from durableflows.text import escaped
 
 MAX_BASES = 30
 MAX_RELATED = 5000
@@ -41,9 +41,7 @@ def _parse(text: str) -> dict[str, Any]:
 def _info(stored: dict[str, Any]) -> ErrorInfo:
     name = stored["type"].removeprefix("builtins:").replace(":", ".")
     trace = stored.get("traceback")
-    return ErrorInfo(
-        storable(name), storable(stored["message"]), storable(trace) if type(trace) is str else ""
-    )
+    return ErrorInfo(escaped(name), escaped(stored["message"]), escaped(trace) if type(trace) is str else "")
 
 
 def describe_error(text: str) -> ErrorInfo:

@@ -8,7 +8,6 @@ to. `cause`, `context`, `members` and the `$error` tag give their numbers; the e
 """
 
 import inspect
-import re
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
@@ -25,6 +24,7 @@ from durableflows.codec.encoding import Encoder, dump
 from durableflows.codec.hiding import HIDDEN, secret_test
 from durableflows.codec.refusals import Refusal
 from durableflows.exceptions import UnsupportedValue
+from durableflows.text import escaped
 
 MAX_MESSAGE = 8_000
 MAX_TRACEBACK = 32_000
@@ -34,7 +34,6 @@ MIN_SECRET_LENGTH = 4
 RECORDED = "__recorded__"  # on a rebuilt exception: its ErrorInfo
 PYDANTIC_ERROR = "pydantic_core._pydantic_core:ValidationError"
 RECORDED_BASES = "__recorded_bases__"
-UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 
 
 @dataclass(frozen=True)
@@ -58,15 +57,10 @@ class Unstored:
         return self.text
 
 
-def storable(text: str) -> str:
-    """With NUL and lone surrogates spelt out: neither a text column nor jsonb takes them."""
-    return UNSTORABLE.sub(lambda match: ascii(match[0])[1:-1], text)
-
-
 def shortened(text: str, limit: int) -> str:
     if len(text) > limit:
         text = f"{text[: limit // 2]} ... {text[-(limit // 2 - 5) :]}"
-    return storable(text)
+    return escaped(text)
 
 
 def text_of(value: object, spell: Callable[[object], str] = str) -> str:

@@ -8,9 +8,9 @@ from typing import Any
 from django.utils.duration import duration_iso_string
 
 from durableflows.codec.encoding import DECIMAL_BITS, dump, encode
-from durableflows.codec.error_recording import storable
 from durableflows.codec.hiding import HIDDEN, is_secret_name
 from durableflows.codec.outline import Group, Record, Spelt, Wrapped, outline
+from durableflows.text import escaped
 
 
 def to_plain(value: Any) -> Any:
@@ -23,7 +23,7 @@ def flatten(node: Any, redact: bool) -> Any:
     if node is None or isinstance(node, bool):
         return node
     if isinstance(node, str):
-        return storable(str.__str__(node))
+        return escaped(str.__str__(node))
     if isinstance(node, int):
         return node if node.bit_length() <= DECIMAL_BITS else hex(node)
     if isinstance(node, float):

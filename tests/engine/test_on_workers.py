@@ -121,6 +121,33 @@ def sessions_waiting_for_a_lock():
     )
 
 
+def test_a_worker_sees_a_run_only_with_the_rows_that_were_committed_with_it(workers, other_connection):
+    workers.start("--threads", 1)
+    open_gate("holding the row")
+
+    def let_the_worker_pass():
+        """It takes the oldest run first, so it would have met one that it could see."""
+        run = other_connection.execute(f"SELECT enqueue_workflow('{echo.name}', '[0]')").fetchone()[0]
+        until(lambda: WorkflowRun.objects.get(pk=run).status == "succeeded")
+
+    def start_both_ways(name):
+        account = Account.objects.create(name=name)
+        crediting.start(account)
+        sql("SELECT enqueue_workflow(%s, %s::jsonb)", crediting.name, f"[{account.pk}]")
+
+    with transaction.atomic():
+        start_both_ways("kept")
+        with transaction.atomic():
+            start_both_ways("undone")
+            transaction.set_rollback(True)
+        let_the_worker_pass()
+        assert written() == []
+    until(lambda: not Work.objects.exists())
+    assert list(Account.objects.values_list("name", "balance")) == [("kept", 2)]
+    runs = WorkflowRun.objects.filter(workflow=crediting.name)
+    assert list(runs.values_list("status", flat=True)) == ["succeeded"] * 2
+
+
 def test_a_view_that_signals_in_a_long_transaction_stalls_no_worker_and_deadlocks_with_no_step(
     workers, other_connection
 ):
