@@ -4,6 +4,9 @@ import difflib
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
+from django.conf import settings
+from django.utils import timezone
+
 from durableflows.exceptions import InvalidValue
 
 
@@ -15,6 +18,14 @@ def escaped(text: str) -> str:
 def storable(text: str, limit: int = 2000) -> str:
     """Any text, shortened and escaped."""
     return escaped(text if len(text) <= limit else text[: limit - 1] + "…")
+
+
+def printable(value: object) -> str:
+    """On one line, with escapes, newlines and direction marks spelt out."""
+    text = str(value)
+    if text.isprintable():
+        return text
+    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in text)
 
 
 def is_storable(text: str, limit: int = 255) -> bool:
@@ -41,6 +52,11 @@ def suggestion(word: object, known: Iterable[str]) -> str:
 
 def utc(timestamp: float) -> datetime:
     return datetime.fromtimestamp(timestamp, UTC)
+
+
+def as_django_time(moment: datetime) -> datetime:
+    """As timezone.now() would give it."""
+    return moment if settings.USE_TZ else timezone.make_naive(moment, timezone.get_default_timezone())
 
 
 def clock_time(timestamp: float) -> str:

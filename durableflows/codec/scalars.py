@@ -151,8 +151,10 @@ def _timedelta(plain: Any) -> timedelta:
     if text and not AMOUNT.sub("", text.lower()):
         amounts = AMOUNT.findall(text.lower())
         return timedelta(seconds=sum(float(count) * UNITS[unit] for count, unit in amounts))
-    if re.fullmatch(r"-?\d+:\d\d", text):
+    if re.fullmatch(r"(.* )?[-+]?\d+:\d\d", text):
         raise Hint("it is ambiguous, as it could be hours or minutes. Write HH:MM:SS")
+    if re.fullmatch(r"-?\d+([ ,][\d.]+)+", text):  # Django reads "1,000" as a second, and "1 000" as a day
+        raise Hint("write it with a decimal point and no thousands separator")
     duration = dateparse.parse_duration(text) if text else None
     if duration is None:
         raise ValueError

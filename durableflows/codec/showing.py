@@ -11,6 +11,7 @@ from durableflows.codec.hiding import HIDDEN, is_secret_name, named_arguments
 from durableflows.codec.outline import Group, Record, Spelt, outline
 from durableflows.codec.parsing import Number, parse_plain
 from durableflows.codec.plain import flatten
+from durableflows.text import printable
 
 Function = Callable[..., Any] | None
 Entries = Iterator[tuple[str, Any]]  # what goes before each item, and the item
@@ -86,7 +87,7 @@ def _joined(pieces: Iterator[str], limit: int | None) -> str:
 
 def _call_pieces(args: list[Any], kwargs: dict[str, Any], function: Function) -> Iterator[str]:
     named = named_arguments(args, kwargs, function, redact=True)
-    entries = [("" if name is None else f"{_printable(name)}=", value) for name, value in named]
+    entries = [("" if name is None else f"{printable(name)}=", value) for name, value in named]
     line = _joined(_inline("", iter(entries), ""), WIDTH)
     if len(line) <= WIDTH:
         yield line
@@ -128,13 +129,13 @@ def _container(node: Any) -> tuple[str, Entries, str] | None:
         entries = _entries(node, lambda key: f"{''.join(_pieces(key, None))}: ")
         return ("{", entries, "}") if type(node) is dict else (f"{type(node).__name__}({{", entries, "})")
     if isinstance(node, Record):
-        return f"{_printable(node.name)}(", _entries(node.fields, lambda key: f"{_printable(key)}="), ")"
+        return f"{printable(node.name)}(", _entries(node.fields, lambda key: f"{printable(key)}="), ")"
     if isinstance(node, list):
         node = Group("[", node, "]")
     elif isinstance(node, tuple):
         node = Group("(", list(node), ",)" if len(node) == 1 else ")")
     if isinstance(node, Group):
-        return _printable(node.opening), (("", item) for item in node.items), node.closing
+        return printable(node.opening), (("", item) for item in node.items), node.closing
     return None
 
 
@@ -144,7 +145,7 @@ def _entries(items: dict[Any, Any], label: Callable[[Any], str]) -> Entries:
 
 def _literal(node: Any) -> str:
     if isinstance(node, Spelt):
-        return _printable(node.text)
+        return printable(node.text)
     if isinstance(node, Number):
         return node.digits
     if isinstance(node, int) and node.bit_length() > DECIMAL_BITS:
@@ -154,7 +155,3 @@ def _literal(node: Any) -> str:
         key = f"[{zone.key}]" if isinstance(zone, ZoneInfo) else ""
         return f"{type(node).__name__}({node.isoformat() + key!r})"
     return repr(node).removeprefix("datetime.")
-
-
-def _printable(text: str) -> str:
-    return text if text.isprintable() else repr(text)[1:-1]

@@ -6,15 +6,12 @@ from datetime import datetime
 from typing import Any
 from uuid import UUID
 
-from django.conf import settings
-from django.utils import timezone
-
 from durableflows import codec
 from durableflows.contrib.tasks_api import base
 from durableflows.models import FailedAttempt, Work, WorkflowRun, WorkflowStep
 from durableflows.statuses import RunStatus
 from durableflows.store.records import Json
-from durableflows.text import utc
+from durableflows.text import as_django_time, utc
 
 Status = base.TaskResultStatus
 STATUSES = {
@@ -52,9 +49,7 @@ def as_json(value: Any) -> Any:
 
 
 def local(timestamp: float) -> datetime:
-    """As timezone.now() would give it."""
-    moment = utc(timestamp)
-    return moment if settings.USE_TZ else timezone.make_naive(moment, timezone.get_default_timezone())
+    return as_django_time(utc(timestamp))
 
 
 def as_enqueued(task: Any, queue: str, priority: int, options: Json | None) -> Any:

@@ -9,9 +9,6 @@ from datetime import datetime
 from random import SystemRandom
 from typing import Any, NoReturn, TypeVar, overload
 
-from django.conf import settings
-from django.utils import timezone
-
 from durableflows import codec
 from durableflows.durations import Duration, seconds
 from durableflows.engine.execution import FAILED_AT, Execution
@@ -23,7 +20,7 @@ from durableflows.options import checked_tags, timestamp
 from durableflows.statuses import EntryKind, EntryStatus, InboxKind
 from durableflows.store import starts
 from durableflows.store.records import Entry
-from durableflows.text import checked_name, utc
+from durableflows.text import as_django_time, checked_name, utc
 
 T = TypeVar("T")
 
@@ -126,8 +123,7 @@ def _recorded_value(name: str, make: Callable[[Entry], object]) -> Any:
 
 def now() -> datetime:
     """As timezone.now(), from the database's clock and the same on every replay."""
-    moment: datetime = _recorded_value("now", lambda entry: utc(entry.started_at))
-    return moment if settings.USE_TZ else timezone.make_naive(moment, timezone.get_default_timezone())
+    return as_django_time(_recorded_value("now", lambda entry: utc(entry.started_at)))
 
 
 def uuid4() -> uuid.UUID:

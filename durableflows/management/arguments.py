@@ -1,7 +1,6 @@
 """Values as people type them on a command line."""
 
 import getpass
-import re
 import sys
 from argparse import ArgumentTypeError
 from contextlib import suppress
@@ -10,19 +9,18 @@ from pathlib import Path
 
 from django.utils import timezone
 
-from durableflows.conf import SECONDS_PER_UNIT, config
+from durableflows import codec
+from durableflows.conf import config
 from durableflows.durations import LONGEST
 from durableflows.exceptions import InvalidValue
 
 JSON_HELP = "JSON, @FILE, or - for standard input."
-_DURATION = re.compile(r"(\d+(?:\.\d+)?)\s*(s|secs?|seconds?|m|mins?|minutes?|h|hours?|d|days?)?")
 
 
 def duration(text: str, *, needs_unit: bool = False) -> float:
-    match = _DURATION.fullmatch(text.strip().lower())
-    if match and (match[2] or not needs_unit):
-        value = float(match[1]) * SECONDS_PER_UNIT[(match[2] or "s")[0]]
-        if value <= LONGEST:
+    with suppress(InvalidValue):
+        value: float = codec.convert(text, timedelta, "duration").total_seconds()
+        if 0 <= value <= LONGEST and (not needs_unit or any(map(str.isalpha, text))):
             return value
     raise ArgumentTypeError(f"expected a duration such as 90s, 15m, 12h or 30d; got {text!r}")
 
@@ -33,8 +31,9 @@ def age(text: str) -> float:
 
 
 def _moment(text: str, direction: int) -> datetime:
-    with suppress(ValueError):
-        return datetime.fromisoformat(text.strip().upper())
+    with suppress(InvalidValue):
+        moment: datetime = codec.convert(text, datetime, "time")
+        return moment
     with suppress(ArgumentTypeError):
         return timezone.now() + timedelta(seconds=direction * age(text))
     raise ArgumentTypeError(f"expected a time such as 2027-01-31 or '2027-01-31 09:30', or 2h; got {text!r}")

@@ -6,10 +6,7 @@ from typing import Any
 
 from django.core.management.base import BaseCommand
 
-
-def printable(text: object) -> str:
-    """On one line, with escapes, newlines and direction marks spelt out."""
-    return "".join(each if each.isprintable() else repr(each)[1:-1] for each in str(text))
+from durableflows.text import printable
 
 
 def block(text: str, indent: str = "") -> list[str]:

@@ -12,10 +12,10 @@ from django.core.management.base import BaseCommand, CommandError
 
 from durableflows.client.context import database_for
 from durableflows.exceptions import InvalidValue, UnknownWorkflow
-from durableflows.management.output import printable
 from durableflows.operations import replaying
 from durableflows.operations.exports import read_export
 from durableflows.registry import lookup
+from durableflows.text import printable
 
 SECONDS_BETWEEN_PROGRESS_LINES = 2
 

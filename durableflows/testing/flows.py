@@ -10,9 +10,7 @@ from typing import Any, ParamSpec, Self, TypeVar
 from unittest.mock import Mock
 
 from asgiref.sync import sync_to_async
-from django.conf import settings
 from django.db import connections
-from django.utils import timezone
 
 from durableflows.client import polling
 from durableflows.client.context import async_form, database_for
@@ -32,7 +30,7 @@ from durableflows.testing import commits, reports
 from durableflows.testing.crashes import Crash, CrashPlan, rolled_back
 from durableflows.testing.driver import Driver, Skip
 from durableflows.testing.mocks import Mocks
-from durableflows.text import suggestion, utc
+from durableflows.text import as_django_time, suggestion, utc
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -95,8 +93,7 @@ class Flows:
 
     def now(self) -> datetime:
         """The engine's time, as now() gives it in a workflow. timezone.now() does not move."""
-        moment = utc(self._clock())
-        return moment if settings.USE_TZ else timezone.make_naive(moment, timezone.get_default_timezone())
+        return as_django_time(utc(self._clock()))
 
     def drain(self) -> None:
         """Runs all that is due, until every run has ended or waits."""

@@ -76,6 +76,9 @@ def test_talking_to_a_run_and_steering_it(flows, django_capture_on_commit_callba
         (["list", "--since", "yesterday"], "expected a time"),
         (["prune"], "--older-than"),
         (["prune", "--older-than", "30"], "30d"),
+        (["prune", "--older-than=-1 day"], "30d"),
+        (["prune", "--older-than", "1 month"], "30d"),
+        (["list", "--since", "01/02/2030"], "expected a time"),
     ],
 )
 def test_a_refusal_names_its_cause_and_fails(flows, arguments, message):
@@ -84,6 +87,14 @@ def test_a_refusal_names_its_cause_and_fails(flows, arguments, message):
     status, output = run(*arguments)
     assert status != 0
     assert message in output
+
+
+@pytest.mark.parametrize("since", ["2000-01-31t09:30z", " 31 Jan 2000 9:30am", "2000/1/31", "1W", "2h 30m"])
+def test_times_are_spelt_as_in_json(flows, since):
+    pay.using(key="order-7").start(1)
+    assert "order-7" in run("list", "--since", since)[1]
+    assert run("list", "--until", since)[0] == 0
+    assert "order-7" not in run("list", "--until", since)[1]
 
 
 def test_text_from_users_cannot_drive_the_terminal(flows, outage):

@@ -9,9 +9,9 @@ from django.db import OperationalError
 from durableflows.client.context import database_for
 from durableflows.exceptions import DurableFlowsError
 from durableflows.management import acting, listing, reading, replay, upkeep
-from durableflows.management.output import printable
 from durableflows.operations.actions import ACTIONS
 from durableflows.operations.databases import chosen_database
+from durableflows.text import printable
 
 
 class Subcommand(NamedTuple):
