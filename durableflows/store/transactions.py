@@ -28,7 +28,7 @@ class StepBlock(transaction.Atomic):
             connection.close_if_health_check_failed()
         driver = connection.connection
         self._is_usual = (
-            driver is not None
+            type(driver) is psycopg.Connection  # a proxy might not pass assignments on
             and connection.autocommit
             and driver._autocommit  # private, but the public setter costs as much as all the rest here
             and driver.pgconn.transaction_status == pq.TransactionStatus.IDLE

@@ -13,6 +13,7 @@ from durableflows.store import beginning, dispatch, transactions, wire
 from durableflows.store.records import Entry
 from durableflows.store.sessions import DjangoSession
 from durableflows.store.transactions import StepBlock
+from durableflows.testing.commits import replaced
 from tests.app.models import Row, Transfer
 
 INSERT = f"INSERT INTO {Row._meta.db_table} (run, step) VALUES (%s, 0)"
@@ -122,6 +123,21 @@ def test_however_a_step_first_writes_it_commits_only_with_the_checkpoint(driver,
         step(claimed)
     assert wire.is_already_recorded(refused.value)
     assert Row.objects.count() == 1
+
+
+def test_a_step_is_atomic_behind_a_proxy_that_keeps_assignments_to_itself(driver):
+    class Proxy:
+        def __getattr__(self, name):
+            return getattr(driver, name)
+
+    _, claimed = claim()
+    proxied = replaced(
+        transaction.get_connection(), connection=Proxy(), _set_autocommit=driver.set_autocommit
+    )
+    with proxied, pytest.raises(DatabaseError), block():
+        Row.objects.create(run="a")
+        commit_first_success(replace(claimed, token=claimed.token + 1))
+    assert not Row.objects.exists()
 
 
 def test_the_first_statement_gives_its_own_results(driver):
