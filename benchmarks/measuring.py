@@ -114,6 +114,12 @@ def rounds(lab: Lab, sheet: Sheet, contenders: Mapping[str, Measure], count: int
         names = finished[::-1]
 
 
+def more_rounds(lab: Lab, sheet: Sheet, contenders: Mapping[str, Measure], *engines: str) -> None:
+    """For engines whose ratio is nearer to its target than one round is to the next."""
+    close = {name: measure for name, measure in contenders.items() if name.partition("@")[0] in engines}
+    rounds(lab, sheet, close, 2 * lab.options.rounds)
+
+
 def try_threads(
     sheet: Sheet, engine: str, counts: Sequence[int], unit: str, measure: Callable[[int], Figures]
 ) -> dict[int, float]:

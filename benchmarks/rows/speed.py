@@ -16,6 +16,7 @@ from benchmarks.measuring import (
     finish_times,
     fresh_throughput,
     label,
+    more_rounds,
     rounds,
     runs_for,
     throughput,
@@ -36,9 +37,7 @@ def orders(lab: Lab, sheet: Sheet) -> None:
     guesses = {OURS: 1000, BARE: 1500, "absurd": 450, "dbos": 300, "temporal": 120}
     contenders = at_best_threads(lab, sheet, "orders", guesses, also=[DEFAULT_THREADS])
     rounds(lab, sheet, contenders)
-    # The ratio of these two is nearer to its target than one round is to the next.
-    close = {name: measure for name, measure in contenders.items() if name.partition("@")[0] in (OURS, BARE)}
-    rounds(lab, sheet, close, 2 * lab.options.rounds)
+    more_rounds(lab, sheet, contenders, OURS, BARE)
     ours = best_of(sheet, [OURS])
     sheet.compare(
         "3 atomic steps vs the fastest peer", ours, best_of(sheet, WORKFLOW_PEERS), RATE, "at least", 2
@@ -93,6 +92,7 @@ def latency(lab: Lab, sheet: Sheet) -> None:
             if engine == OURS:
                 contenders["signal"] = partial(_signal_latency, lab, threads)
     rounds(lab, sheet, contenders)
+    more_rounds(lab, sheet, contenders, OURS, "absurd")
     ours, peer = best_of(sheet, [OURS], LATENCY), best_of(sheet, WORKFLOW_PEERS, LATENCY, lowest=True)
     sheet.compare("start to first write vs the fastest peer", ours, peer, LATENCY, "at most", 0.5)
     sheet.limit("signal to next step vs a start", "signal", "x", "at most", SIGNAL_ALLOWANCE)

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 from functools import partial
 
 from benchmarks.lab import PROCESSES, Lab
-from benchmarks.measuring import SECONDS, Figures, Measure, best_of, rounds
+from benchmarks.measuring import SECONDS, Figures, Measure, best_of, more_rounds, rounds
 from benchmarks.peers import OURS, WORKFLOW_PEERS
 from benchmarks.results import Sheet, steady_rate
 
@@ -39,6 +39,7 @@ def starts(lab: Lab, sheet: Sheet) -> None:
         engine: partial(_one_by_one, lab, engine) for engine in lab.chosen(OURS, *WORKFLOW_PEERS)
     }
     rounds(lab, sheet, contenders | {"start_many": partial(_in_bulk, lab)})
+    more_rounds(lab, sheet, contenders, OURS, "absurd")
     peer = best_of(sheet, WORKFLOW_PEERS, STARTS)
     sheet.compare("start() from one connection vs the fastest peer", OURS, peer, STARTS, "more than", 1)
     sheet.compare(
