@@ -17,7 +17,7 @@ from orders_demo.postgres import Postgres
 KILL_PROCESS = "SIGKILL to a worker process"
 KILL_WORKER = "SIGKILL to a process and its supervisor"
 FREEZE_WORKER = "SIGSTOP to both past the lease, then SIGCONT"
-COMMITS = (rb"durableflows_checkpoint", rb"durableflows_write\(", rb"durableflows_claim\(", rb"COMMIT\0")
+COMMITS = (rb"durableflows_checkpoint", rb"durableflows_write\(", rb"durableflows_claim", rb"COMMIT\0")
 PATIENCE = 30
 
 

@@ -11,10 +11,11 @@ CREATE OR REPLACE FUNCTION durableflows_clock(request jsonb) RETURNS jsonb LANGU
 $$;
 
 -- A version 7 UUID whose twelve spare bits hold the microseconds, so that ids sort in order of creation.
-CREATE OR REPLACE FUNCTION durableflows_new_id(microseconds bigint) RETURNS uuid LANGUAGE sql VOLATILE AS $$
-    SELECT encode(overlay(
-        uuid_send(gen_random_uuid())
-        PLACING int8send((microseconds / 1000) * 65536 + 28672 + microseconds % 1000) FROM 1), 'hex')::uuid
+CREATE OR REPLACE FUNCTION durableflows_new_id(microseconds bigint, seed bytea DEFAULT uuid_send(gen_random_uuid()))
+RETURNS uuid LANGUAGE sql VOLATILE AS $$
+    SELECT encode(
+        int8send((microseconds / 1000) * 65536 + 28672 + microseconds % 1000)
+        || set_bit(set_bit(substr(sha256(seed || int8send(microseconds)), 1, 8), 7, 1), 6, 0), 'hex')::uuid
 $$;
 
 -- A notifying commit holds a server-wide lock through its disk flush. Only one transaction at a time
@@ -62,7 +63,8 @@ RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
 $$;
 
 -- Makes runs due. The caller has locked their work rows.
-CREATE OR REPLACE FUNCTION durableflows_wake(runs uuid[]) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION durableflows_wake(runs uuid[], quietly boolean DEFAULT false) RETURNS void
+LANGUAGE plpgsql AS $$
 DECLARE
     moment timestamptz := durableflows_now();
 BEGIN
@@ -71,7 +73,7 @@ BEGIN
         SET state = durableflows_due_state(queue, concurrency_key), due_at = least(due_at, moment)
         WHERE run_id = ANY (runs);
         UPDATE durableflows_workflowrun SET status = 'queued', reason = '', error = NULL WHERE id = ANY (runs);
-        PERFORM durableflows_hint();
+        PERFORM durableflows_hint() WHERE NOT quietly;
     END IF;
 END $$;
 
@@ -173,6 +175,8 @@ DECLARE
     due timestamptz := greatest(moment, to_timestamp((request->>'at')::float8),
                                 moment + make_interval(secs => (request->>'delay')::float8));
     first_microsecond bigint := date_part('epoch', moment) * 1e6;
+    -- Randomness costs the server more than a hash does, and more than it costs Python.
+    seed bytea := coalesce(decode(request->>'seed', 'hex'), uuid_send(gen_random_uuid()));
     -- A retry or a fork gets the timeout anew.
     kept_options jsonb := CASE WHEN request ? 'timeout'
         THEN coalesce(request->'options', '{}') || jsonb_build_object('timeout', request->'timeout')
@@ -192,7 +196,7 @@ BEGIN
             INSERT INTO durableflows_workflowrun (
                 id, workflow, kind, status, key, holds_key, queue, priority, concurrency_key, input,
                 input_is_plain, input_digests, subjects, options, context, tags, parent_id, detached, created_at)
-            SELECT durableflows_new_id(first_microsecond + ordinal), request->>'workflow',
+            SELECT durableflows_new_id(first_microsecond + ordinal, seed), request->>'workflow',
                 coalesce(request->>'kind', 'workflow'), 'queued', request->>'key', request ? 'key',
                 request->>'queue', coalesce((request->'priority')::smallint, 0), request->>'concurrency_key',
                 given->>0, request ? 'plain', digests, given->1, kept_options, request->>'context',
@@ -518,7 +522,8 @@ BEGIN
 END $$;
 
 -- Turns due inbox items into wake-ups and steering: everyone's, or the steering of request.run.
--- It waits for no lock. Answers with the number handled and the runs that ended.
+-- It waits for no lock. Answers with the number handled, and the runs that ended or woke.
+-- With request.quietly, it is for the caller to tell other workers of those.
 CREATE OR REPLACE FUNCTION durableflows_deliver(request jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     moment timestamptz := durableflows_now();
@@ -595,8 +600,8 @@ BEGIN
         handled := handled + cardinality(batch.items);
     END LOOP;
 
-    PERFORM durableflows_wake(waking);
-    RETURN jsonb_build_object('handled', handled, 'ended', ended);
+    PERFORM durableflows_wake(waking, quietly => request ? 'quietly');
+    RETURN jsonb_build_object('handled', handled, 'ended', ended, 'woken', waking);
 END $$;
 
 CREATE OR REPLACE FUNCTION durableflows_fire_timers(request jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
@@ -949,7 +954,6 @@ DECLARE
     timer_at timestamptz;
     inbox_at timestamptz;
     admissions boolean;
-    waking json;
     paused_queues text[] := ARRAY(SELECT name FROM durableflows_queue WHERE paused);
 BEGIN
     SELECT coalesce(json_agg(json_build_array(queue, workflow, priority, date_part('epoch', due_at))), '[]'),
@@ -959,13 +963,8 @@ BEGIN
     INTO lanes, timer_at, inbox_at, admissions
     FROM durableflows_lanes() lane WHERE lane.queue <> ALL (paused_queues);
 
-    IF inbox_at <= durableflows_now() THEN
-        SELECT json_build_array(queue, workflow, priority) INTO waking FROM durableflows_work
-        WHERE run_id = (SELECT run_id FROM durableflows_inboxitem WHERE due_at IS NOT NULL ORDER BY due_at LIMIT 1);
-    END IF;
-
     RETURN json_build_object(
-        'waking', waking, 'lanes', lanes, 'timer_at', date_part('epoch', timer_at), 'inbox_at', date_part('epoch', inbox_at),
+        'lanes', lanes, 'timer_at', date_part('epoch', timer_at), 'inbox_at', date_part('epoch', inbox_at),
         'admissions', admissions, 'messages', durableflows_needs_relay(), 'paused', paused_queues,
         'now', date_part('epoch', durableflows_now()), 'cost', date_part('epoch', clock_timestamp() - began));
 END $$;
@@ -1011,11 +1010,6 @@ DECLARE
     runs uuid[];
     unstarted uuid[];
 BEGIN
-    -- Held to the commit, so that a rescue cannot remove the lease and miss these runs.
-    PERFORM FROM durableflows_worker WHERE id = worker FOR KEY SHARE;
-    IF NOT FOUND AND worker IS NOT NULL THEN
-        RETURN NULL;
-    END IF;
     IF request ? 'queue' THEN
         wanted := least(wanted, durableflows_queue_room(request));
     END IF;
@@ -1030,21 +1024,45 @@ BEGIN
         WHERE NOT EXISTS (SELECT FROM durableflows_queue WHERE name = lane->>0 AND paused OFFSET 0)
         ORDER BY head.priority DESC, head.due_at LIMIT wanted) picked;
     IF runs IS NULL THEN
-        RETURN '{"order": []}';
+        RETURN '{"order": []}';  -- with no row locked, its commit waits for no flush
     END IF;
 
+    -- Held to the commit, so that a rescue cannot remove the lease and miss these runs.
+    PERFORM FROM durableflows_worker WHERE id = worker FOR KEY SHARE;
+    IF NOT FOUND AND worker IS NOT NULL THEN
+        RETURN NULL;
+    END IF;
     IF request ? 'rate' THEN
         PERFORM durableflows_spend_rate(request, cardinality(runs));
     END IF;
     RETURN durableflows_take(worker, runs, unstarted);
 END $$;
 
--- One commit from a signal to the claim of the run that it wakes.
-CREATE OR REPLACE FUNCTION durableflows_deliver_and_claim(request jsonb) RETURNS json LANGUAGE plpgsql AS $$
+-- For a worker with free threads: one commit from a start or a signal to its run's claim, and then a survey.
+-- Among several lanes, or on one of request.limited_queues, the choice is left to the worker.
+CREATE OR REPLACE FUNCTION durableflows_claim_at_once(request jsonb) RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
-    delivered jsonb := durableflows_deliver('{}');
+    moment timestamptz := durableflows_now();
+    delivered jsonb := '{"ended": [], "woken": []}';
+    lanes jsonb;
+    claims json := '{"order": []}';
 BEGIN
-    RETURN json_build_array(delivered->'ended', durableflows_claim(request));
+    IF EXISTS (SELECT FROM durableflows_inboxitem WHERE due_at <= moment) THEN
+        delivered := durableflows_deliver('{"quietly": true}');
+    END IF;
+    SELECT jsonb_agg(jsonb_build_array(queue, workflow, priority, date_part('epoch', due_at) - 0.001)) INTO lanes
+    FROM durableflows_worker worker, durableflows_lanes() lane
+    WHERE worker.id = (request->>'worker')::uuid AND queue <> ''
+        AND durableflows_serves(worker.workflows, worker.queues, workflow, queue);
+    IF jsonb_array_length(lanes) = 1 AND NOT request->'limited_queues' ? (lanes#>>'{0,0}') THEN
+        claims := durableflows_claim(request || jsonb_build_object('lanes', lanes));
+    END IF;
+    IF ((claims->'order')::jsonb @> (delivered->'woken')) IS NOT TRUE THEN
+        PERFORM durableflows_hint();  -- some are left for others
+    END IF;
+    RETURN json_build_array(delivered->'ended', claims, CASE
+        WHEN (request->'must_survey')::boolean OR json_array_length(claims->'order') = 0
+        THEN durableflows_survey('{}') END);
 END $$;
 
 CREATE OR REPLACE FUNCTION durableflows_suspects(worker durableflows_worker) RETURNS SETOF uuid

@@ -28,7 +28,6 @@ class Lane(NamedTuple):
 class Survey:
     lanes: dict[Lane, float]  # the due time of each one's oldest ready run
     paused: list[str]  # queues, whose lanes are left out
-    waking: Lane | None  # that of the run with the oldest due inbox item
     timer_at: float | None
     inbox_at: float | None
     admissions: bool  # held runs may be due, or will be once the messages are relayed
@@ -42,10 +41,13 @@ class Survey:
 
 
 def survey(session: Session) -> Survey:
-    answer = session.call("survey", {})
+    return _survey(session.call("survey", {}))
+
+
+def _survey(answer: Json) -> Survey:
     answer["admissions"] |= answer["messages"]
-    answer["waking"] = answer["waking"] and Lane(*answer["waking"])
-    return Survey(**answer | {"lanes": {Lane(*lane): due_at for *lane, due_at in answer["lanes"]}})
+    answer["lanes"] = {Lane(*lane): due_at for *lane, due_at in answer["lanes"]}
+    return Survey(**answer)
 
 
 def make_due(session: Session, seen: Survey, on_ended: Callable[[list[str]], None]) -> bool:
@@ -93,22 +95,6 @@ def claim_groups(
 
 def claim(session: Session, worker: str | None, lanes: Mapping[Lane, float], limit: int) -> list[Claim]:
     """Claims from one group of lanes, looking no further back in each than its value."""
-    return _claims(session.call("claim", _claim_request(worker, lanes, limit)))
-
-
-def deliver_and_claim(
-    session: Session,
-    worker: str,
-    lanes: Mapping[Lane, float],
-    limit: int,
-    on_ended: Callable[[list[str]], None],
-) -> list[Claim]:
-    ended, answer = session.call("deliver_and_claim", _claim_request(worker, lanes, limit))
-    on_ended(ended)
-    return _claims(answer)
-
-
-def _claim_request(worker: str | None, lanes: Mapping[Lane, float], limit: int) -> Json:
     request: Json = {
         "worker": worker,
         "limit": limit,
@@ -118,7 +104,18 @@ def _claim_request(worker: str | None, lanes: Mapping[Lane, float], limit: int) 
     if limits := limits_of(queue):
         given = {"queue": queue, "concurrency": limits.concurrency, "rate": limits.rate}
         request |= {name: value for name, value in given.items() if value}
-    return request
+    return _claims(session.call("claim", request))
+
+
+def claim_at_once(
+    session: Session, worker: str, limit: int, on_ended: Callable[[list[str]], None], *, must_survey: bool
+) -> tuple[list[Claim], Survey | None]:
+    """Delivers what is due, and claims if there is one lane to take from. If it claims none, it surveys."""
+    limited = [queue for queue in config().QUEUES if limits_of(queue)]
+    request = {"worker": worker, "limit": limit, "limited_queues": limited, "must_survey": must_survey}
+    ended, claims, seen = session.call("claim_at_once", request)
+    on_ended(ended)
+    return _claims(claims), seen and _survey(seen)
 
 
 def _claims(answer: Json | None) -> list[Claim]:

@@ -1,5 +1,6 @@
 """The request that durableflows_start() takes."""
 
+import os
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from inspect import BoundArguments
@@ -131,7 +132,7 @@ def fingerprint(definition: Definition, given: Input) -> Json:
 
 def start(session: Session, request: Json) -> tuple[list[str], bool]:
     """The ids of the runs, and whether they are new."""
-    answer = session.call("start", request)
+    answer = session.call("start", request | {"seed": os.urandom(16).hex()})
     if "conflict" in answer:
         raise KeyConflict(answer["conflict"])
     return answer["ids"], answer["created"]

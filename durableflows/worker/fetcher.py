@@ -9,7 +9,7 @@ import psycopg
 from durableflows.conf import config
 from durableflows.store import dispatch
 from durableflows.store.records import Claim, parse_claims
-from durableflows.worker.lanes import LOOK_BACK, Lanes
+from durableflows.worker.lanes import Lanes
 from durableflows.worker.outages import Outage, log
 
 if TYPE_CHECKING:
@@ -40,6 +40,8 @@ class Fetcher:
         self._unblock_at = self._reconcile_at = 0.0
         self._pause = 0.0
         self._saturated = False  # ready runs are waiting for room here
+        self._caught_up = False  # the last look left nothing that should go ahead of the next run to come
+        self._survey_skipped = False
         self.found_nothing = False  # in a survey that has just been made
 
     def wake(self) -> None:
@@ -82,10 +84,13 @@ class Fetcher:
     def _fetch(self) -> float:
         """Returns how long to wait, unless woken."""
         changed = surveyed = False
+        caught_up, self._caught_up = self._caught_up, False
         if self._lanes.may_survey:
-            surveyed, seen = True, dispatch.survey(self._session)
-            if self._claim_waking(seen):
-                seen = dispatch.survey(self._session)
+            surveyed, seen = True, self._claim_at_once() if caught_up else dispatch.survey(self._session)
+            self._survey_skipped = seen is None
+            if seen is None:
+                self._caught_up = True
+                return self._next_look(surveyed=True)
             if changed := dispatch.make_due(self._session, seen, self._process.announce_ended):
                 seen = dispatch.survey(self._session)
             self._lanes.note_survey(seen)
@@ -98,22 +103,27 @@ class Fetcher:
 
         # Set before the threads are counted, so that one that is freed later wakes this loop.
         self._saturated = self._claim()
+        self._caught_up = not (changed or self._saturated or self._lanes.is_rationed)
         if changed or (self._saturated and self._free_threads > 0):
             return 0
         return self._next_look(surveyed=surveyed)
 
-    def _claim_waking(self, seen: dispatch.Survey) -> bool:
-        """With nothing else to take, one commit delivers a signal and claims its run. True if it tried."""
-        process, lane, room = self._process, seen.waking, min(self._free_threads, MAX_CLAIM)
-        if lane is None or room <= 0 or not dispatch.is_served(lane, process.setup.queues):
-            return False
-        if any(dispatch.is_served(other, process.setup.queues) for other in seen.lanes):
-            return False
-        lanes = {lane: seen.now - LOOK_BACK}
-        process.accept(
-            dispatch.deliver_and_claim(self._session, process.id, lanes, room, process.announce_ended)
+    def _claim_at_once(self) -> dispatch.Survey | None:
+        """Spares a new run the wait for a survey. None is skipped twice in a row, or timers could starve."""
+        process, room = self._process, min(self._free_threads, MAX_CLAIM)
+        if room <= 0 or (self._next_due_at is not None and self._next_due_at <= time.monotonic()):
+            return dispatch.survey(self._session)
+        claims, seen = dispatch.claim_at_once(
+            self._session, process.id, room, process.announce_ended, must_survey=self._survey_skipped
         )
-        return True
+        self._accept(claims)
+        return seen
+
+    def _accept(self, claims: list[Claim], *, first: bool = False) -> None:
+        if claims:
+            self._process.accept(claims, first=first)
+            self._lanes.note_claims(claims)
+            self._look_again = FIRST_LOOK_AGAIN
 
     def _next_look(self, *, surveyed: bool) -> float:
         now, pause = time.monotonic(), min(self._look_again, config().POLL_INTERVAL)
@@ -149,10 +159,8 @@ class Fetcher:
             claims = dispatch.claim(
                 self._session, self._process.id, {lane: self._lanes.cursors[lane] for lane in group}, room
             )
-            self._process.accept(claims, first=is_limited)
-            self._lanes.note_claims(claims)
+            self._accept(claims, first=is_limited)
             if claims:
-                self._look_again = FIRST_LOOK_AGAIN
                 left_some = left_some or len(claims) == room or len(group) == dispatch.LANES_PER_CLAIM
         return left_some
 

@@ -34,6 +34,10 @@ class Lanes:
     def may_survey(self) -> bool:
         return time.monotonic() >= self.survey_allowed_at
 
+    @property
+    def is_rationed(self) -> bool:
+        return self.survey_allowed_at > 0
+
     def note_survey(self, seen: Survey) -> None:
         cost, self._last_cost = min(seen.cost, self._last_cost), seen.cost  # one slow survey is noise
         rationed = cost > CHEAP_SURVEY

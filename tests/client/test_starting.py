@@ -1,3 +1,4 @@
+import uuid
 from datetime import timedelta
 
 import pytest
@@ -117,6 +118,14 @@ def test_a_refusal_starts_nothing_and_leaves_the_transaction_usable(db, refused,
     with pytest.raises(error, match=text):
         refused()
     assert WorkflowRun.objects.count() == 0
+
+
+def test_ids_are_version_7_in_order_and_share_no_random_part(db):
+    ids = [receiver.start().id, *(handle.id for handle in receiver.start_many([()] * 200))]
+    ids.append(sql("SELECT enqueue_workflow(%s)", receiver.name))
+    assert {(each.version, each.variant) for each in ids} == {(7, uuid.RFC_4122)}
+    assert ids[:-1] == sorted(ids[:-1])
+    assert len({each.bytes[8:] for each in ids}) == len(ids)
 
 
 def test_start_many_gives_handles_in_order(flows):

@@ -16,7 +16,6 @@ COMMITS = {
     "suspension": rb'durableflows_write\(.*"release"',
     "ending": rb'durableflows_write\(.*"ending"',
     "routing": rb"durableflows_route\(",
-    "delivery": rb"durableflows_deliver",
 }
 
 
@@ -29,6 +28,27 @@ def test_a_commit_whose_answer_is_lost_has_one_effect(site, proxy):
         assert lost.is_set(), name
         assert len(traces(f"counted {name}")) == 1, name
     assert site.sql("SELECT count(*) FROM durableflows_workflowrun") == [3 * len(COMMITS)]
+
+
+def test_a_signal_is_read_once_when_the_commit_that_delivers_it_and_claims_its_run_goes_unanswered(
+    site, proxy
+):
+    worker, keys = site.worker(), []
+
+    def lose_one_answer():
+        """The trap may catch a look that finds nothing, and is then set again."""
+        keys.append(f"tour-{len(keys)}")
+        site.sql(
+            "SELECT enqueue_workflow('tour', jsonb_build_array(%s::text), key => %s)", keys[-1], keys[-1]
+        )
+        until(lambda: site.sql("SELECT 1 FROM durableflows_workflowrun WHERE reason LIKE '%%number%%'"))
+        lost = proxy.on(rb"durableflows_claim_at_once", Link.lose_answer)
+        site.sql("SELECT signal_workflow(%s::text, 'number', '3')", keys[-1])
+        assert lost.wait(30)
+        site.check_tours(*keys)
+        return "Handed back 1 runs" in worker.output
+
+    until(lose_one_answer, timeout=60)
 
 
 def test_a_half_open_listener_is_replaced_while_polling_carries_on(site, proxy):

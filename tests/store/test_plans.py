@@ -54,8 +54,8 @@ class MeasuringSession(DjangoSession):
 def life_of_a_run(session):
     """Start, claim, checkpoint, child, wait, signal, wake, replay and ending."""
     worker, key = str(uuid.uuid4()), str(uuid.uuid4())
-    about = {"id": worker, "host": "", "pid": 1, "threads": 1, "workflows": [], "version": "", "lease": 60}
-    session.call("enlist", about)
+    about = {"id": worker, "host": "", "pid": 1, "threads": 1, "version": "", "lease": 60}
+    session.call("enlist", about | {"workflows": [measured.name]})
 
     def claim(name):
         seen = dispatch.survey(session)
@@ -81,10 +81,8 @@ def life_of_a_run(session):
     session.call("write", [parent.change(entries=[started.as_json()], release=waiting)])
     session.call("write", [claim(child.name).change(ending={"status": "succeeded", "result": "1"})])
     session.call("send", {"to": key, "kind": "signal", "name": "go", "payload": "1", "dedupe": "once"})
-    lanes = {dispatch.survey(session).waking: 0}
-    assert (
-        dispatch.deliver_and_claim(session, worker, lanes, 32, lambda ended: None) == []
-    )  # it awaits its key
+    claims, _ = dispatch.claim_at_once(session, worker, 32, lambda ended: None, must_survey=False)
+    assert claims == []  # it awaits its key
     parent = claim(measured.name)
     session.call("history", {"run": parent.run, "from": 0})
     session.call("history", {"run": parent.run, "positions": [1]})
@@ -130,9 +128,7 @@ def test_no_hot_statement_reads_other_runs(db, statistics):
 
     session = MeasuringSession()
     life_of_a_run(session)
-    assert {"start", "survey", "claim", "checkpoint", "write", "deliver_and_claim", "admit"} <= set(
-        session.read
-    )
+    assert {"start", "survey", "claim", "checkpoint", "write", "claim_at_once", "admit"} <= set(session.read)
     assert {name: rows for name, rows in session.read.items() if rows > 200} == {}
 
 

@@ -11,6 +11,7 @@ from django.db.backends.signals import connection_created
 
 from durableflows import atomic_step, step, wait_for_signal, workflow
 from durableflows.store import wire
+from durableflows.worker import lanes
 from tests.app.models import Row
 from tests.support.probes import trace, traces, until
 
@@ -33,6 +34,7 @@ def count_messages():
         connection.connection.pgconn.trace(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT))
 
     wire.exchange = counted
+    lanes.CHEAP_SURVEY = 60  # a busy machine must not pass for an old snapshot
     connection_created.connect(trace_protocol, weak=False)
 
 
@@ -109,4 +111,14 @@ def test_on_an_idle_worker_one_commit_delivers_a_signal_and_claims_its_run(worke
     handle.result(30)
     messages = traces("messages")
     between = Counter(messages[messages.index("sending") : messages.index("woke")])
-    assert (between["deliver_and_claim"], between["deliver"], between["claim"]) == (1, 0, 0)
+    assert between["claim_at_once"] and not (between["deliver"] or between["claim"])
+
+
+def test_on_an_idle_worker_a_start_is_claimed_with_no_survey_before_it(workers):
+    workers.start()
+    until(lambda: "claim_at_once" in traces("messages"))
+    trace("messages", "starting")
+    mark.start("begun").result(30)
+    messages = traces("messages")
+    between = Counter(messages[messages.index("starting") : messages.index("begun")])
+    assert between["claim_at_once"] and not (between["survey"] or between["claim"])

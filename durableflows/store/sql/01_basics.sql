@@ -11,10 +11,11 @@ CREATE OR REPLACE FUNCTION durableflows_clock(request jsonb) RETURNS jsonb LANGU
 $$;
 
 -- A version 7 UUID whose twelve spare bits hold the microseconds, so that ids sort in order of creation.
-CREATE OR REPLACE FUNCTION durableflows_new_id(microseconds bigint) RETURNS uuid LANGUAGE sql VOLATILE AS $$
-    SELECT encode(overlay(
-        uuid_send(gen_random_uuid())
-        PLACING int8send((microseconds / 1000) * 65536 + 28672 + microseconds % 1000) FROM 1), 'hex')::uuid
+CREATE OR REPLACE FUNCTION durableflows_new_id(microseconds bigint, seed bytea DEFAULT uuid_send(gen_random_uuid()))
+RETURNS uuid LANGUAGE sql VOLATILE AS $$
+    SELECT encode(
+        int8send((microseconds / 1000) * 65536 + 28672 + microseconds % 1000)
+        || set_bit(set_bit(substr(sha256(seed || int8send(microseconds)), 1, 8), 7, 1), 6, 0), 'hex')::uuid
 $$;
 
 -- A notifying commit holds a server-wide lock through its disk flush. Only one transaction at a time
@@ -62,7 +63,8 @@ RETURNS boolean LANGUAGE sql IMMUTABLE AS $$
 $$;
 
 -- Makes runs due. The caller has locked their work rows.
-CREATE OR REPLACE FUNCTION durableflows_wake(runs uuid[]) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION durableflows_wake(runs uuid[], quietly boolean DEFAULT false) RETURNS void
+LANGUAGE plpgsql AS $$
 DECLARE
     moment timestamptz := durableflows_now();
 BEGIN
@@ -71,7 +73,7 @@ BEGIN
         SET state = durableflows_due_state(queue, concurrency_key), due_at = least(due_at, moment)
         WHERE run_id = ANY (runs);
         UPDATE durableflows_workflowrun SET status = 'queued', reason = '', error = NULL WHERE id = ANY (runs);
-        PERFORM durableflows_hint();
+        PERFORM durableflows_hint() WHERE NOT quietly;
     END IF;
 END $$;
 

@@ -77,6 +77,8 @@ DECLARE
     due timestamptz := greatest(moment, to_timestamp((request->>'at')::float8),
                                 moment + make_interval(secs => (request->>'delay')::float8));
     first_microsecond bigint := date_part('epoch', moment) * 1e6;
+    -- Randomness costs the server more than a hash does, and more than it costs Python.
+    seed bytea := coalesce(decode(request->>'seed', 'hex'), uuid_send(gen_random_uuid()));
     -- A retry or a fork gets the timeout anew.
     kept_options jsonb := CASE WHEN request ? 'timeout'
         THEN coalesce(request->'options', '{}') || jsonb_build_object('timeout', request->'timeout')
@@ -96,7 +98,7 @@ BEGIN
             INSERT INTO durableflows_workflowrun (
                 id, workflow, kind, status, key, holds_key, queue, priority, concurrency_key, input,
                 input_is_plain, input_digests, subjects, options, context, tags, parent_id, detached, created_at)
-            SELECT durableflows_new_id(first_microsecond + ordinal), request->>'workflow',
+            SELECT durableflows_new_id(first_microsecond + ordinal, seed), request->>'workflow',
                 coalesce(request->>'kind', 'workflow'), 'queued', request->>'key', request ? 'key',
                 request->>'queue', coalesce((request->'priority')::smallint, 0), request->>'concurrency_key',
                 given->>0, request ? 'plain', digests, given->1, kept_options, request->>'context',

@@ -77,7 +77,8 @@ BEGIN
 END $$;
 
 -- Turns due inbox items into wake-ups and steering: everyone's, or the steering of request.run.
--- It waits for no lock. Answers with the number handled and the runs that ended.
+-- It waits for no lock. Answers with the number handled, and the runs that ended or woke.
+-- With request.quietly, it is for the caller to tell other workers of those.
 CREATE OR REPLACE FUNCTION durableflows_deliver(request jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     moment timestamptz := durableflows_now();
@@ -154,8 +155,8 @@ BEGIN
         handled := handled + cardinality(batch.items);
     END LOOP;
 
-    PERFORM durableflows_wake(waking);
-    RETURN jsonb_build_object('handled', handled, 'ended', ended);
+    PERFORM durableflows_wake(waking, quietly => request ? 'quietly');
+    RETURN jsonb_build_object('handled', handled, 'ended', ended, 'woken', waking);
 END $$;
 
 CREATE OR REPLACE FUNCTION durableflows_fire_timers(request jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$

@@ -22,7 +22,6 @@ DECLARE
     timer_at timestamptz;
     inbox_at timestamptz;
     admissions boolean;
-    waking json;
     paused_queues text[] := ARRAY(SELECT name FROM durableflows_queue WHERE paused);
 BEGIN
     SELECT coalesce(json_agg(json_build_array(queue, workflow, priority, date_part('epoch', due_at))), '[]'),
@@ -32,13 +31,8 @@ BEGIN
     INTO lanes, timer_at, inbox_at, admissions
     FROM durableflows_lanes() lane WHERE lane.queue <> ALL (paused_queues);
 
-    IF inbox_at <= durableflows_now() THEN
-        SELECT json_build_array(queue, workflow, priority) INTO waking FROM durableflows_work
-        WHERE run_id = (SELECT run_id FROM durableflows_inboxitem WHERE due_at IS NOT NULL ORDER BY due_at LIMIT 1);
-    END IF;
-
     RETURN json_build_object(
-        'waking', waking, 'lanes', lanes, 'timer_at', date_part('epoch', timer_at), 'inbox_at', date_part('epoch', inbox_at),
+        'lanes', lanes, 'timer_at', date_part('epoch', timer_at), 'inbox_at', date_part('epoch', inbox_at),
         'admissions', admissions, 'messages', durableflows_needs_relay(), 'paused', paused_queues,
         'now', date_part('epoch', durableflows_now()), 'cost', date_part('epoch', clock_timestamp() - began));
 END $$;
@@ -84,11 +78,6 @@ DECLARE
     runs uuid[];
     unstarted uuid[];
 BEGIN
-    -- Held to the commit, so that a rescue cannot remove the lease and miss these runs.
-    PERFORM FROM durableflows_worker WHERE id = worker FOR KEY SHARE;
-    IF NOT FOUND AND worker IS NOT NULL THEN
-        RETURN NULL;
-    END IF;
     IF request ? 'queue' THEN
         wanted := least(wanted, durableflows_queue_room(request));
     END IF;
@@ -103,21 +92,45 @@ BEGIN
         WHERE NOT EXISTS (SELECT FROM durableflows_queue WHERE name = lane->>0 AND paused OFFSET 0)
         ORDER BY head.priority DESC, head.due_at LIMIT wanted) picked;
     IF runs IS NULL THEN
-        RETURN '{"order": []}';
+        RETURN '{"order": []}';  -- with no row locked, its commit waits for no flush
     END IF;
 
+    -- Held to the commit, so that a rescue cannot remove the lease and miss these runs.
+    PERFORM FROM durableflows_worker WHERE id = worker FOR KEY SHARE;
+    IF NOT FOUND AND worker IS NOT NULL THEN
+        RETURN NULL;
+    END IF;
     IF request ? 'rate' THEN
         PERFORM durableflows_spend_rate(request, cardinality(runs));
     END IF;
     RETURN durableflows_take(worker, runs, unstarted);
 END $$;
 
--- One commit from a signal to the claim of the run that it wakes.
-CREATE OR REPLACE FUNCTION durableflows_deliver_and_claim(request jsonb) RETURNS json LANGUAGE plpgsql AS $$
+-- For a worker with free threads: one commit from a start or a signal to its run's claim, and then a survey.
+-- Among several lanes, or on one of request.limited_queues, the choice is left to the worker.
+CREATE OR REPLACE FUNCTION durableflows_claim_at_once(request jsonb) RETURNS json LANGUAGE plpgsql AS $$
 DECLARE
-    delivered jsonb := durableflows_deliver('{}');
+    moment timestamptz := durableflows_now();
+    delivered jsonb := '{"ended": [], "woken": []}';
+    lanes jsonb;
+    claims json := '{"order": []}';
 BEGIN
-    RETURN json_build_array(delivered->'ended', durableflows_claim(request));
+    IF EXISTS (SELECT FROM durableflows_inboxitem WHERE due_at <= moment) THEN
+        delivered := durableflows_deliver('{"quietly": true}');
+    END IF;
+    SELECT jsonb_agg(jsonb_build_array(queue, workflow, priority, date_part('epoch', due_at) - 0.001)) INTO lanes
+    FROM durableflows_worker worker, durableflows_lanes() lane
+    WHERE worker.id = (request->>'worker')::uuid AND queue <> ''
+        AND durableflows_serves(worker.workflows, worker.queues, workflow, queue);
+    IF jsonb_array_length(lanes) = 1 AND NOT request->'limited_queues' ? (lanes#>>'{0,0}') THEN
+        claims := durableflows_claim(request || jsonb_build_object('lanes', lanes));
+    END IF;
+    IF ((claims->'order')::jsonb @> (delivered->'woken')) IS NOT TRUE THEN
+        PERFORM durableflows_hint();  -- some are left for others
+    END IF;
+    RETURN json_build_array(delivered->'ended', claims, CASE
+        WHEN (request->'must_survey')::boolean OR json_array_length(claims->'order') = 0
+        THEN durableflows_survey('{}') END);
 END $$;
 
 CREATE OR REPLACE FUNCTION durableflows_suspects(worker durableflows_worker) RETURNS SETOF uuid
