@@ -18,7 +18,7 @@ class Rescuer:
         self._setup = setup
         self._session = session
         self.dead: dict[str, bool] = {}  # this supervisor's own children, and whether each crashed
-        self.unfinished = False  # a rescue met locks, which are about to be freed
+        self.unfinished = False  # a rescue met locks that are about to be freed, or may have left suspects
 
     def free_dead(self) -> None:
         self.unfinished = False
@@ -50,7 +50,7 @@ class Rescuer:
             release_connections()
         if answer["done"]:
             presence.forget(worker)
-        else:
+        if answer["freed"] or not answer["done"]:
             self.unfinished = True
         return bool(answer["done"])
 

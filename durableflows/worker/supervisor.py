@@ -22,6 +22,7 @@ from durableflows.worker.rescuer import Rescuer, release_connections
 from durableflows.worker.setup import Setup
 
 TICK = 0.5
+SHORT_TICK = 0.05
 MAX_ALONE = 4
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
@@ -94,7 +95,9 @@ class Supervisor:
             self._trust_leases_at = time.monotonic() + self._lease / 2
             return self._outage.failed(error)
         self._outage.over()
-        return 0.05 if self._rescuer.unfinished else min(TICK, self._lease / 5)
+        # After starting a process for one suspect, it looks for the next as soon as it may start another.
+        hurried = self._rescuer.unfinished or 0 < self._spawn_at - time.monotonic() <= SHORT_TICK
+        return SHORT_TICK if hurried else min(TICK, self._lease / 5)
 
     def _renew(self) -> None:
         if self._children and time.monotonic() >= self._renew_at:
@@ -110,7 +113,7 @@ class Supervisor:
                 self._spawn(self._setup, alone=False)
             if suspects and sum(child.alone for child in self._children) < MAX_ALONE:
                 self._spawn(replace(self._setup, threads=1), alone=True)
-                self._spawn_at = time.monotonic() + 0.05
+                self._spawn_at = time.monotonic() + SHORT_TICK
 
     def _spawn(self, setup: Setup, *, alone: bool) -> None:
         worker = str(uuid.uuid4())
