@@ -1,5 +1,6 @@
 """What the engine costs the database server, from which its capacity follows."""
 
+from contextlib import suppress
 from functools import partial
 
 import psutil
@@ -23,8 +24,11 @@ def _server_cpu(site: Site) -> float:
     """Of all its processes, those that have ended included."""
     postmaster = psutil.Process(site.connection.info.backend_pid).parent()
     assert postmaster is not None
-    alive = sum(sum(process.cpu_times()[:2]) for process in postmaster.children())
-    return float(alive + sum(postmaster.cpu_times()[:4]))
+    while True:
+        children = postmaster.children()
+        with suppress(psutil.NoSuchProcess):  # its time has just moved to the postmaster's count
+            own = sum(postmaster.cpu_times()[:4])
+            return float(own + sum(sum(process.cpu_times()[:2]) for process in children))
 
 
 def _cost(lab: Lab, engine: str, shape: str, runs: int) -> Figures:
