@@ -40,9 +40,8 @@ def require_own_database(alias: str, sql: str | None = None) -> None:
 
 
 def _guard(execute: Callable[..., Any], sql: Any, params: Any, many: bool, context: dict[str, Any]) -> Any:
-    if (attempt := ATTEMPT.get()) is not None:
-        if attempt.execution and (alias := context["connection"].alias) != attempt.execution.host.database:
-            require_own_database(alias, str(sql))
+    if ATTEMPT.get() is not None:
+        require_own_database(context["connection"].alias, str(sql))
     elif (execution := EXECUTION.get()) and not _is_the_engines(str(sql)):
         if execution.unwinding:
             raise Unwind

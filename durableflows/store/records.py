@@ -108,7 +108,7 @@ class Claim:
 
     def now(self) -> float:
         """The database's time, whatever this host's clock says."""
-        return self.claimed_at + (time.monotonic() - self.received_at)
+        return self.time_of(time.monotonic())
 
     def time_of(self, moment: float) -> float:
         """The database's time at a reading of time.monotonic()."""

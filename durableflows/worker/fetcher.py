@@ -109,7 +109,7 @@ class Fetcher:
         return self._next_look(surveyed=surveyed)
 
     def _claim_at_once(self) -> dispatch.Survey | None:
-        """Spares a new run the wait for a survey. None is skipped twice in a row, or timers could starve."""
+        """Spares a new run the wait for a survey, but never skips two in a row: timers could starve."""
         process, room = self._process, min(self._free_threads, MAX_CLAIM)
         if room <= 0 or (self._next_due_at is not None and self._next_due_at <= time.monotonic()):
             return dispatch.survey(self._session)
